@@ -1,0 +1,28 @@
+// The kernels' one source. Each file in isa/ includes it inside a namespace of its own.
+
+// clang-format off
+#include "cpu/vector.h"
+#include "cpu/precision.h"
+#include "cpu/tile.h"
+#include "cpu/matrix.h"
+#include "cpu/linear.h"
+#include "cpu/conv.h"
+#include "cpu/lstm.h"
+#include "cpu/mix_attention.h"
+// clang-format on
+
+template <class P>
+constexpr Kernels kKernels = {
+    .table_item_bytes = sizeof(typename P::TableItem),
+    .pack_linear = pack_linear<P>,
+    .linear = linear<P>,
+    .pack_conv = pack_conv<P>,
+    .conv = conv<P>,
+    .pack_lstm = pack_lstm<P>,
+    .lstm = lstm<P>,
+    .pack_mix_attention = pack_mix_attention<P>,
+    .mix_attention = mix_attention<P>,
+};
+
+extern const Build kBuild = {kIsa,           kHasBf16Dot,    kHasInt8Dot,
+                             kKernels<Fp32>, kKernels<Bf16>, kKernels<Int8>};

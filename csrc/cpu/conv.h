@@ -1,0 +1,260 @@
+// conv: for each branch, with tap[k](t) the k-th block of token t's table row (zero past the end),
+//
+//   d[t] = relu(b1 + sum over k of tap[k](t + k))
+//   pooled = max over t of d[t]                                  in a plain branch
+//   pooled = relu(b2 + max over t of (G0 d[t] + G1 d[t + 1]))    in a deep one
+//
+// Winograd's F(2, 2) gives two neighbouring outputs for three products instead of four:
+//
+//   y[t] = (G0 + G1) d[t+1] + G0 (d[t] - d[t+1]),    y[t+1] = (G0 + G1) d[t+1] + G1 (d[t+2] -
+//   d[t+1])
+//
+// A task takes one branch over a run of texts, kConvPairs such pairs at a time. No feature map
+// leaves the first-level cache.
+
+constexpr int kConvPairs = 4 * kTileRows;
+constexpr int kConvTaskTokens = 512;
+enum WinogradTerm { kBefore, kShared, kAfter, kWinogradTerms };
+
+template <class P>
+Matrices pack_conv(const float* second_weight, int deep_branches, int channels, int threads) {
+  const int64_t tap = int64_t(channels) * channels;
+  const auto weights_of = [&](int matrix, int64_t column) -> const float* {
+    const float* g0 = second_weight + matrix / kWinogradTerms * 2 * tap + column * channels;
+    if (matrix % kWinogradTerms == kBefore) return g0;
+    if (matrix % kWinogradTerms == kAfter) return g0 + tap;
+    static thread_local Buffer<float> scratch;
+    float* sum = scratch.reserve(channels);
+    for (int c = 0; c < channels; c += kLanes) store(sum + c, load(g0 + c) + load(g0 + tap + c));
+    return sum;
+  };
+  const auto zero_of = [](int matrix) {
+    return matrix % kWinogradTerms == kShared ? kRectifiedZero : kSignedZero;
+  };
+  return pack<P>(deep_branches * kWinogradTerms, channels, channels, threads, weights_of, zero_of);
+}
+
+// One branch's first convolution, read from the table.
+template <class P>
+struct FirstConv {
+  using Item = typename P::TableItem;
+  const Item* taps;
+  int64_t stride;
+  const int32_t* rows;
+  const float* bias;
+  int window;
+  int channels;
+
+  FirstConv(const ConvCall& call, int branch)
+      : taps(static_cast<const Item*>(call.table.data) +
+             std::accumulate(call.windows, call.windows + branch, 0) * call.channels),
+        stride(call.table.stride),
+        rows(call.table.rows),
+        bias(call.first_bias + branch * call.channels),
+        window(call.windows[branch]),
+        channels(call.channels) {}
+
+  // Calls emit(channel, values) for channels `first` to `last` of d[token], in a text up to `end`.
+  template <class Emit>
+  FASTCBM_INLINE void each(int64_t token, int64_t end, int first, int last, Emit&& emit) const {
+    const int count = std::min<int64_t>(window, end - token);
+    constexpr int kBlock = 8;
+    for (; first + kBlock * kLanes <= last; first += kBlock * kLanes)
+      block<kBlock>(token, count, first, emit);
+    for (; first < last; first += kLanes) block<1>(token, count, first, emit);
+  }
+
+  template <int Vectors, class Emit>
+  FASTCBM_INLINE void block(int64_t token, int count, int first, Emit& emit) const {
+    Floats sums[Vectors];
+    FASTCBM_UNROLL
+    for (int v = 0; v < Vectors; ++v) sums[v] = load(bias + first + v * kLanes);
+    for (int k = 0; k < count; ++k) {
+      const Item* tap = taps + rows[token + k] * stride + k * channels + first;
+      FASTCBM_UNROLL
+      for (int v = 0; v < Vectors; ++v) sums[v] += load(tap + v * kLanes);
+    }
+    FASTCBM_UNROLL
+    for (int v = 0; v < Vectors; ++v) emit(first + v * kLanes, relu(sums[v]));
+  }
+
+  // Writes d[token] and returns its largest values.
+  FASTCBM_INLINE Floats write(int64_t token, int64_t end, float* d) const {
+    Floats largest = {};
+    each(token, end, 0, channels, [&](int channel, Floats values) {
+      store(d + channel, values);
+      largest = max(largest, values);
+    });
+    return largest;
+  }
+
+  FASTCBM_INLINE void prefetch_token(int64_t token) const {
+    prefetch(taps + rows[token] * stride, window * channels * sizeof(Item));
+  }
+};
+
+// The part of the output that one task fills.
+struct ConvTask {
+  int branch;
+  int64_t first_text, last_text;
+  int first_channel, last_channel;
+};
+
+FASTCBM_INLINE float* pooled_of(const ConvCall& call, int64_t text, int branch) {
+  return call.pooled + (text * call.branches + branch) * call.channels;
+}
+
+template <class P>
+void plain_branch(const ConvCall& call, const ConvTask& task) {
+  constexpr int kAhead = 6;
+  const FirstConv<P> first(call, task.branch);
+  const int64_t task_end = call.texts.offsets[task.last_text];
+  for (int64_t text = task.first_text; text < task.last_text; ++text) {
+    float* pooled = pooled_of(call, text, task.branch);
+    std::fill(pooled + task.first_channel, pooled + task.last_channel, 0.0f);
+    const int64_t end = call.texts.offsets[text + 1];
+    for (int64_t token = call.texts.offsets[text]; token < end; ++token) {
+      if (token + kAhead < task_end) first.prefetch_token(token + kAhead);
+      first.each(token, end, task.first_channel, task.last_channel,
+                 [&](int channel, Floats values) {
+                   store(pooled + channel, max(load(pooled + channel), values));
+                 });
+    }
+  }
+}
+
+template <class P>
+class DeepBranch {
+ public:
+  DeepBranch(const ConvCall& call, const ConvTask& task)
+      : call_(call), task_(task), first_(call, task.branch), channels_(call.channels) {
+    static thread_local Buffer<typename P::Item> operands;
+    static thread_local Buffer<float> maps;
+    operands_ = operands.reserve(kWinogradTerms * kConvPairs * channels_);
+    maps_ = maps.reserve(3 * channels_);
+    const int deep = task.branch - (call.branches - call.deep_branches);
+    weight_ = call.second_weight + deep * kWinogradTerms;
+    bias_ = call.second_bias + deep * channels_;
+  }
+
+  void run() {
+    for (int64_t text = task_.first_text; text < task_.last_text; ++text) add_text(text);
+    pool_pairs(call_.texts.offsets[task_.last_text]);
+    for (int64_t text = task_.first_text; text < task_.last_text; ++text) {
+      float* pooled = pooled_of(call_, text, task_.branch);
+      for (int c = task_.first_channel; c < task_.last_channel; c += kLanes) {
+        store(pooled + c, relu(load(pooled + c) + load(bias_ + c)));
+      }
+    }
+  }
+
+ private:
+  struct Pair {
+    float* pooled;
+    float step;
+    bool whole;  // False at the odd end of a text, which has no second output.
+  };
+
+  typename P::Item* operand(int term, int pair) const {
+    return operands_ + (term * kConvPairs + pair) * channels_;
+  }
+
+  void add_text(int64_t text) {
+    float* pooled = pooled_of(call_, text, task_.branch);
+    std::fill(pooled + task_.first_channel, pooled + task_.last_channel, -kInfinity);
+    const int channels = channels_;
+    const int64_t start = call_.texts.offsets[text], end = call_.texts.offsets[text + 1];
+    float *d0 = maps_, *d1 = d0 + channels, *d2 = d1 + channels;
+    Floats largest0 = first_.write(start, end, d0);
+    for (int64_t token = start; token < end; token += 2) {
+      const Floats largest1 = first_.write(token + 1, end, d1);
+      const Floats largest2 = first_.write(token + 2, end, d2);
+      const float step = step_for<P>(max(largest0, max(largest1, largest2))), per_step = 1 / step;
+      auto *before = operand(kBefore, count_), *shared = operand(kShared, count_),
+           *after = operand(kAfter, count_);
+      for (int c = 0; c < channels; c += kLanes) {
+        const Floats middle = load(d1 + c);
+        encode<P>(before + c, load(d0 + c) - middle, per_step, kSignedZero);
+        encode<P>(shared + c, middle, 2 * per_step, kRectifiedZero);  // no sign: half the step
+        encode<P>(after + c, load(d2 + c) - middle, per_step, kSignedZero);
+      }
+      pairs_[count_++] = {pooled, step, token + 1 < end};
+      if (count_ == kConvPairs) pool_pairs(token + 2);
+      std::swap(d0, d2);
+      largest0 = largest2;
+    }
+  }
+
+  // Multiplies the waiting pairs, and meanwhile fetches the table rows from token `next` on.
+  void pool_pairs(int64_t next) {
+    const int64_t last =
+        std::min(next + 2 * kConvPairs + first_.window, call_.texts.offsets[task_.last_text]);
+    fetched_ = std::max(fetched_, next);
+    for (int column = task_.first_channel; column < task_.last_channel; column += kPanelColumns) {
+      alignas(64) float sums[kWinogradTerms][kConvPairs][kPanelColumns];
+      for (int term = 0; term < kWinogradTerms; ++term) {
+        const Panel panel = panel_at(weight_[term], column);
+        for (int pair = 0, rows; pair < count_; pair += rows) {
+          rows = next_tile_rows(count_ - pair);
+          if (fetched_ < last) first_.prefetch_token(fetched_++);
+          multiply<P>(operand(term, pair), channels_, rows, panel, sums[term][pair]);
+        }
+      }
+      for (int v = 0; v < vectors_from(column, channels_); ++v) {
+        const int lane = v * kLanes, channel = column + lane;
+        Floats scales[kWinogradTerms];
+        for (int term = 0; term < kWinogradTerms; ++term)
+          scales[term] = load(weight_[term].scales.data() + channel);
+        scales[kShared] *= 0.5f;
+        for (int i = 0; i < count_;) {
+          float* const pooled = pairs_[i].pooled;
+          Floats best = load(pooled + channel);
+          for (; i < count_ && pairs_[i].pooled == pooled; ++i) {
+            Floats own = load(sums[kBefore][i] + lane), after = load(sums[kAfter][i] + lane);
+            if constexpr (P::kQuantised) own *= scales[kBefore], after *= scales[kAfter];
+            if (pairs_[i].whole) own = max(own, after);
+            const Floats shared = load(sums[kShared][i] + lane);
+            best = max(best, P::kQuantised ? fma(shared, scales[kShared], own) * pairs_[i].step
+                                           : shared + own);
+          }
+          store(pooled + channel, best);
+        }
+      }
+    }
+    count_ = 0;
+  }
+
+  const ConvCall& call_;
+  const ConvTask& task_;
+  const FirstConv<P> first_;
+  const int channels_;
+  const Matrix* weight_;
+  const float* bias_;
+  typename P::Item* operands_;  // [term][pair][channel]
+  float* maps_;
+  Pair pairs_[kConvPairs];
+  int count_ = 0;
+  int64_t fetched_ = 0;
+};
+
+template <class P>
+void conv(const ConvCall& call, int threads) {
+  std::vector<int64_t> cuts = {0};
+  for (int64_t text = 1; text <= call.texts.count; ++text) {
+    const int64_t tokens = call.texts.offsets[text] - call.texts.offsets[cuts.back()];
+    if (tokens >= kConvTaskTokens || text == call.texts.count) cuts.push_back(text);
+  }
+  const int64_t runs = cuts.size() - 1;
+  const int panels = ceil_div(call.channels, kPanelColumns);
+  const int slices = slices_for(runs * call.deep_branches, threads, panels);
+  // Branch by branch, so that its weights stay in cache; the cheap ones last, to fill the gaps.
+  parallel_for(call.branches * runs * slices, threads, [&](int64_t index) {
+    const int slice = index % slices;
+    const int64_t run = index / slices % runs;
+    const ConvTask task = {call.branches - 1 - int(index / slices / runs), cuts[run], cuts[run + 1],
+                           slice * panels / slices * kPanelColumns,
+                           std::min(call.channels, (slice + 1) * panels / slices * kPanelColumns)};
+    if (task.branch < call.branches - call.deep_branches) return plain_branch<P>(call, task);
+    DeepBranch<P>(call, task).run();
+  });
+}

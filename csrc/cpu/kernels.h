@@ -1,0 +1,121 @@
+// What every instruction set's build offers: plain structs in, arrays filled. The bindings check
+// the arguments; the kernels trust them.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <numeric>
+#include <vector>
+
+#include "cpu/buffer.h"
+
+namespace fastcbm::cpu {
+
+// Channels, hidden units and head widths are multiples of this, the widest vector's lanes.
+constexpr int kWidthStep = 16;
+
+// A weight matrix in one build's and one precision's tile layout. See matrix.h.
+struct Matrix {
+  int columns = 0;
+  int depth = 0;
+  int words = 0;
+  Buffer<uint32_t> panels;
+  Buffer<float> scales;
+  Buffer<int32_t> starts;
+};
+using Matrices = std::vector<Matrix>;
+
+// Text i holds tokens offsets[i] to offsets[i + 1].
+struct Texts {
+  const int64_t* offsets;
+  int64_t count;
+
+  int64_t length(int64_t text) const { return offsets[text + 1] - offsets[text]; }
+  int64_t tokens() const { return offsets[count]; }
+  std::vector<int64_t> longest_first() const {
+    std::vector<int64_t> order(count);
+    std::iota(order.begin(), order.end(), 0);
+    std::stable_sort(order.begin(), order.end(),
+                     [&](auto a, auto b) { return length(a) > length(b); });
+    return order;
+  }
+};
+
+// The first layer's output for token t is row rows[t] of a table: fp32 in fp32, else bf16.
+struct Table {
+  const void* data;
+  int64_t stride;
+  const int32_t* rows;
+};
+
+struct LinearCall {
+  const Matrix* weight;
+  const float* bias;
+  const float* x;
+  int64_t x_stride;
+  int width;
+  int64_t count;
+  void* out;
+  int64_t out_stride;
+  const int32_t* table_rows;  // If given, `out` is a table and row i goes to table_rows[i].
+};
+
+struct ConvCall {
+  Table table;  // a row: [sum of windows, channels]
+  Texts texts;
+  const int* windows;
+  int branches;
+  int deep_branches;
+  int channels;
+  const float* first_bias;
+  const Matrix* second_weight;
+  const float* second_bias;
+  float* pooled;  // [texts, branches, channels]
+};
+
+struct LstmCall {
+  Table table;  // a row: [2 directions, 4 gates, hidden], bias included
+  Texts texts;
+  int hidden;
+  const Matrix* recurrent_weight;
+  float* x;  // [tokens, hidden]
+};
+
+struct MixAttentionCall {
+  const float* x;  // [tokens, width]
+  Texts texts;
+  int width;
+  int heads;
+  int head_width;
+  const Matrix* weight;
+  const float* bias;    // [3, heads, head_width]
+  const float* mixing;  // [heads, heads]
+  float* pooled;        // [texts, heads, head_width]
+  float* received;      // [tokens, heads], or null
+};
+
+// One precision on one instruction set.
+struct Kernels {
+  int table_item_bytes;
+  Matrix (*pack_linear)(const float* weight, int outputs, int inputs, int threads);
+  void (*linear)(const LinearCall&, int threads);
+  Matrices (*pack_conv)(const float* second_weight, int deep_branches, int channels, int threads);
+  void (*conv)(const ConvCall&, int threads);
+  Matrices (*pack_lstm)(const float* recurrent_weight, int hidden, int threads);
+  void (*lstm)(const LstmCall&, int threads);
+  Matrices (*pack_mix_attention)(const float* weight, int heads, int head_width, int width,
+                                 int threads);
+  void (*mix_attention)(const MixAttentionCall&, int threads);
+};
+
+struct Build {
+  const char* isa;
+  bool has_bf16_dot;  // Without its dot instruction a precision still runs, but gains no speed.
+  bool has_int8_dot;
+  Kernels fp32, bf16, int8;
+};
+
+// The builds that this CPU can run, fastest first.
+const std::vector<const Build*>& supported_builds();
+
+}  // namespace fastcbm::cpu

@@ -1,0 +1,129 @@
+// lstm: in each direction, with the input's share of the gates read from the table,
+//
+//   i, f, g, o = table[t] + U h;    c = σ(f) c + σ(i) tanh(g);    h = σ(o) tanh(c)
+//
+// and x[t] is the sum of the two directions' h. A task steps a group of texts of similar length
+// through one direction. A panel of U holds the four gates of one vector of units, so that each
+// tile's epilogue finishes those units.
+
+constexpr int kGates = 4;
+constexpr int kLstmTexts = 4 * kTileRows;
+static_assert(kGates == kTileVectors);
+
+template <class P>
+Matrices pack_lstm(const float* recurrent_weight, int hidden, int threads) {
+  return pack<P>(2, kGates * hidden, hidden, threads, [&](int direction, int column) {
+    const int gate = column / kLanes % kGates,
+              unit = column / kPanelColumns * kLanes + column % kLanes;
+    return recurrent_weight + (int64_t(direction * kGates + gate) * hidden + unit) * hidden;
+  });
+}
+
+// Texts, longest first, in groups of about equal work.
+struct LstmGroups {
+  std::vector<int64_t> order;
+  std::vector<int64_t> cuts = {0};
+
+  LstmGroups(Texts texts, int threads) : order(texts.longest_first()) {
+    const int64_t share = ceil_div(texts.tokens(), ceil_div(threads, 2));
+    for (int64_t done = 1, tokens = 0; done <= texts.count; ++done) {
+      tokens += texts.length(order[done - 1]);
+      if (tokens >= share || done - cuts.back() == kLstmTexts || done == texts.count) {
+        cuts.push_back(done);
+        tokens = 0;
+      }
+    }
+  }
+  int64_t count() const { return cuts.size() - 1; }
+};
+
+template <class P>
+void lstm_direction(const LstmCall& call, int direction, const int64_t* group, int active,
+                    float* out) {
+  using TableItem = typename P::TableItem;
+  static thread_local Buffer<typename P::Item> states;
+  static thread_local Buffer<float> cells;
+  const int hidden = call.hidden, panels = hidden / kLanes;
+  const Matrix& weight = call.recurrent_weight[direction];
+  const Table table = call.table;
+  const auto* inputs = static_cast<const TableItem*>(table.data) + direction * kGates * hidden;
+  auto* h = states.reserve(2 * active * hidden);
+  auto* next_h = h + active * hidden;
+  float* const c = cells.reserve(active * hidden);
+  std::fill_n(c, active * hidden, 0.0f);
+
+  for (int64_t step = 0;; ++step, std::swap(h, next_h)) {
+    while (active > 0 && call.texts.length(group[active - 1]) <= step) --active;
+    if (active == 0) break;
+    const TableItem *input[kLstmTexts], *next_input[kLstmTexts];
+    float* output[kLstmTexts];
+    for (int row = 0; row < active; ++row) {
+      const int64_t* span = call.texts.offsets + group[row];
+      const int64_t token = direction ? span[1] - 1 - step : span[0] + step;
+      const int64_t next = std::clamp(token + 1 - 2 * direction, span[0], span[1] - 1);
+      input[row] = inputs + table.rows[token] * table.stride;
+      next_input[row] = inputs + table.rows[next] * table.stride;
+      output[row] = out + token * hidden;
+    }
+
+    for (int turn = 0; turn < panels; ++turn) {
+      // Back and forth, so that each step starts on the weights that are still in the nearest
+      // cache.
+      const int index = step % 2 ? panels - 1 - turn : turn, unit = index * kLanes;
+      const Panel panel = panel_at(weight, index * kPanelColumns);
+      alignas(64) float sums[kLstmTexts][kPanelColumns];
+      for (int row = 0, count; row < active; row += count) {
+        count = next_tile_rows(active - row);
+        for (int r = row; r < row + count; ++r) {
+          prefetch(next_input[r] + turn * kPanelColumns, kPanelColumns * sizeof(TableItem));
+        }
+        if (step > 0) multiply<P>(h + row * hidden, hidden, count, panel, sums[row]);
+      }
+      if (step == 0) std::fill_n(sums[0], active * kPanelColumns, 0.0f);
+
+      Floats scales[kGates];
+      for (int gate = 0; gate < kGates; ++gate) {
+        scales[gate] =
+            load(weight.scales.data() + index * kPanelColumns + gate * kLanes) * (1 / kLargestCode);
+      }
+      // Two passes: one chain from the gates to h is too long for the CPU to overlap with the next.
+      for (int row = 0; row < active; ++row) {
+        Floats gates[kGates];
+        FASTCBM_UNROLL
+        for (int gate = 0; gate < kGates; ++gate) {
+          const Floats sum = load(sums[row] + gate * kLanes),
+                       given = load(input[row] + gate * hidden + unit);
+          const Floats total = P::kQuantised ? fma(sum, scales[gate], given) : sum + given;
+          gates[gate] = gate == 2 ? tanh<P::kExact>(total) : sigmoid<P::kExact>(total);
+        }
+        float* cell = c + row * hidden + unit;
+        store(cell, fma(gates[1], load(cell), gates[0] * gates[2]));
+        store(sums[row], gates[3]);
+      }
+      for (int row = 0; row < active; ++row) {
+        const Floats state = load(sums[row]) * tanh<P::kExact>(load(c + row * hidden + unit));
+        store(output[row] + unit, state);
+        encode<P>(next_h + row * hidden + unit, state, kLargestCode, kSignedZero);
+      }
+    }
+  }
+}
+
+template <class P>
+void lstm(const LstmCall& call, int threads) {
+  static thread_local Buffer<float> scratch;
+  const int64_t size = call.texts.tokens() * call.hidden;
+  float* const backward = scratch.reserve(size);
+  const LstmGroups groups(call.texts, threads);
+  parallel_for(2 * groups.count(), threads, [&](int64_t task) {
+    const int direction = task % 2;
+    const int64_t first = groups.cuts[task / 2], count = groups.cuts[task / 2 + 1] - first;
+    lstm_direction<P>(call, direction, &groups.order[first], count, direction ? backward : call.x);
+  });
+  constexpr int64_t kBlock = 1 << 15;
+  parallel_for(ceil_div(size, kBlock), threads, [&](int64_t block) {
+    const int64_t end = std::min(size, (block + 1) * kBlock);
+    for (int64_t i = block * kBlock; i < end; i += kLanes)
+      store(call.x + i, load(call.x + i) + load(backward + i));
+  });
+}

@@ -1,0 +1,101 @@
+// Packing the right-hand operand of a tile. A Matrix is [panel][word of depth][column of panel];
+// in int8 each column also has a scale, and the start of its sums.
+
+template <class P>
+void reshape(Matrix& matrix, int columns, int depth) {
+  matrix.columns = columns;
+  matrix.depth = round_up(depth, kLanes);
+  matrix.words = matrix.depth / kItemsPerWord<P>;
+  const int64_t padded = round_up(columns, kPanelColumns);
+  matrix.panels.reserve(padded * matrix.words);
+  matrix.scales.reserve(padded);
+  matrix.starts.reserve(padded);
+}
+
+FASTCBM_INLINE Panel panel_at(const Matrix& matrix, int64_t column) {
+  return {matrix.panels.data() + column * matrix.words, kPanelColumns, matrix.words,
+          vectors_from(column, matrix.columns), matrix.starts.data() + column};
+}
+
+// A tile's sums in real units, given the step of their row's activations.
+template <class P>
+FASTCBM_INLINE Floats rescale(Floats sums, const Matrix& matrix, int64_t column, float step,
+                              Floats plus) {
+  if constexpr (P::kQuantised) return fma(sums, load(matrix.scales.data() + column) * step, plus);
+  return sums + plus;
+}
+
+// Fills one vector of columns, starting at `first`. encode_column(column, items) writes a column.
+template <class P, class EncodeColumn>
+void pack_vector(Matrix& matrix, int first, int activation_zero,
+                 const EncodeColumn& encode_column) {
+  static thread_local Buffer<uint32_t> scratch;
+  const int words = matrix.words, stride = round_up(words, kLanes);
+  uint32_t* columns = scratch.reserve(kLanes * stride);
+  for (int lane = 0; lane < kLanes; ++lane) {
+    uint32_t* column = columns + lane * stride;
+    if (first + lane < matrix.columns) {
+      encode_column(first + lane, reinterpret_cast<typename P::Item*>(column));
+    } else {
+      std::memset(column, 0, 4 * stride);
+    }
+  }
+
+  const int in_panel = first % kPanelColumns;
+  uint32_t* to = matrix.panels.data() + int64_t(first - in_panel) * words + in_panel;
+  const Words zero = uint8_t(activation_zero) * 0x01010101u + Words{};
+  Ints of_zeros = {};
+  for (int word = 0; word < words; word += kLanes) {
+    Words square[kLanes];
+    FASTCBM_UNROLL
+    for (int i = 0; i < kLanes; ++i) square[i] = load_as<Words>(columns + i * stride + word);
+    transpose(square);
+    FASTCBM_UNROLL
+    for (int i = 0; i < kLanes; ++i) {
+      if (word + i >= words) break;
+      store(to + (word + i) * kPanelColumns, square[i]);
+      if constexpr (P::kQuantised) of_zeros = dot_int8(of_zeros, zero, square[i]);
+    }
+  }
+  store(reinterpret_cast<uint32_t*>(matrix.starts.data() + first), Words(-of_zeros));
+}
+
+// AVX2 adds two neighbouring products in 16 bits, so no two neighbours may sum to more than 127.
+// That costs a third of a bit. Every build obeys it: int8 is then the same model on all of them.
+template <class P>
+float weight_step(const float* weights, int count) {
+  Floats largest = {};
+  for (int i = 0; P::kQuantised && i < count; i += kLanes) {
+    const Floats x = load_some(weights + i, count - i);
+    largest = max(largest, max(abs(x), abs(x + shuffle<Swap<1>>(x, x, kEachLane))));
+  }
+  return step_for<P>(largest);
+}
+
+// Packs `count` matrices of one shape. weights_of(matrix, column) points at `depth` floats, and
+// zero_of(matrix) is the zero byte of the activations that the matrix will meet.
+template <class P, class WeightsOf, class ZeroOf>
+Matrices pack(int count, int columns, int depth, int threads, const WeightsOf& weights_of,
+              const ZeroOf& zero_of) {
+  Matrices matrices(count);
+  for (Matrix& matrix : matrices) reshape<P>(matrix, columns, depth);
+  const int panels = ceil_div(columns, kPanelColumns);
+  parallel_for(count * panels, threads, [&](int64_t task) {
+    const int index = task / panels, start = task % panels * kPanelColumns;
+    Matrix& matrix = matrices[index];
+    std::fill_n(matrix.scales.data() + start, kPanelColumns, 0.0f);
+    for (int first = start; first < std::min(columns, start + kPanelColumns); first += kLanes) {
+      pack_vector<P>(matrix, first, zero_of(index), [&](int column, typename P::Item* items) {
+        const float* weights = weights_of(index, column);
+        const float step = matrix.scales.data()[column] = weight_step<P>(weights, depth);
+        encode_row<P>(items, weights, depth, step, kWeightZero);
+      });
+    }
+  });
+  return matrices;
+}
+
+template <class P, class WeightsOf>
+Matrices pack(int count, int columns, int depth, int threads, const WeightsOf& weights_of) {
+  return pack<P>(count, columns, depth, threads, weights_of, [](int) { return kSignedZero; });
+}

@@ -1,0 +1,77 @@
+// The three precisions. Each packs its operands into 32-bit words, so that one tile serves all:
+// a word is one float, two bf16 or four int8.
+
+struct Fp32 {
+  using Item = float;
+  using TableItem = float;
+  using Sum = Floats;
+  static constexpr bool kExact = true, kQuantised = false;
+  FASTCBM_INLINE static Sum dot(Sum sum, Words a, Words b) {
+    return fma(Floats(a), Floats(b), sum);
+  }
+};
+
+struct Bf16 {
+  using Item = uint16_t;
+  using TableItem = uint16_t;
+  using Sum = Floats;
+  static constexpr bool kExact = false, kQuantised = false;
+  FASTCBM_INLINE static Sum dot(Sum sum, Words a, Words b) { return dot_bf16(sum, a, b); }
+};
+
+struct Int8 {
+  using Item = uint8_t;
+  using TableItem = uint16_t;
+  using Sum = Ints;
+  static constexpr bool kExact = false, kQuantised = true;
+  FASTCBM_INLINE static Sum dot(Sum sum, Words a, Words b) { return dot_int8(sum, a, b); }
+};
+
+template <class P>
+constexpr int kItemsPerWord = 4 / sizeof(typename P::Item);
+
+// In int8, the byte that stands for zero: in weights, in activations of either sign (-127 to 127),
+// and in activations after a ReLU (0 to 254).
+constexpr int kWeightZero = 0;
+constexpr int kSignedZero = kUnsignedDot ? 128 : 0;
+constexpr int kRectifiedZero = kUnsignedDot ? 0 : -128;
+constexpr float kLargestCode = 127;
+
+// The value of one int8 step, for values up to `largest` in size. Other precisions do not scale.
+template <class P>
+FASTCBM_INLINE float step_for(Floats largest, float codes = kLargestCode) {
+  if constexpr (P::kQuantised) return std::max(spread_max(largest)[0], 1e-20f) / codes;
+  return 1;
+}
+
+// Stores `x` as operands. In int8 that is round(x * per_step) + zero, which must fit a byte.
+template <class P>
+FASTCBM_INLINE void encode(typename P::Item* to, Floats x, float per_step, int zero) {
+  if constexpr (P::kQuantised) {
+    store_low_bytes(to, Words(fma(x, splat(per_step), splat(kRounder + zero))));
+  } else {
+    store(to, x);
+  }
+}
+
+// Encodes `count` values, and zeros up to a whole vector.
+template <class P>
+FASTCBM_INLINE void encode_row(typename P::Item* to, const float* from, int count, float step,
+                               int zero) {
+  const float per_step = 1 / step;
+  for (int i = 0; i < count; i += kLanes)
+    encode<P>(to + i, load_some(from + i, count - i), per_step, zero);
+}
+
+// Encodes a row of activations with a step of its own, and returns that step.
+template <class P>
+FASTCBM_INLINE float encode_activations(typename P::Item* to, const float* from, int count) {
+  Floats largest = {};
+  if constexpr (P::kQuantised) {
+    for (int i = 0; i < count; i += kLanes)
+      largest = max(largest, abs(load_some(from + i, count - i)));
+  }
+  const float step = step_for<P>(largest);
+  encode_row<P>(to, from, count, step, kSignedZero);
+  return step;
+}

@@ -1,0 +1,98 @@
+"""Write the tables behind unicode.h from Python's Unicode database. CMake runs it."""
+
+import string
+import sys
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+
+BLOCK = 128
+HANGUL_SYLLABLES = range(0xAC00, 0xD7A4)  # Composed and decomposed by arithmetic.
+# The blocks that BERT splits by character.
+IDEOGRAPHS = [
+    (0x3400, 0x4DBF),
+    (0x4E00, 0x9FFF),
+    (0xF900, 0xFAFF),
+    (0x20000, 0x2A6DF),
+    (0x2A700, 0x2B81F),
+    (0x2B920, 0x2CEAF),
+    (0x2F800, 0x2FA1F),
+]
+# Other scripts written without spaces: Thai, Lao, Myanmar, Khmer, kana and newer ideographs.
+UNSPACED = [
+    (0x0E00, 0x0EFF),
+    (0x1000, 0x109F),
+    (0x1780, 0x17FF),
+    (0x3005, 0x3007),
+    (0x3040, 0x30FF),
+    (0x31F0, 0x31FF),
+    (0xFF66, 0xFF9F),
+    (0x20000, 0x3FFFF),
+]
+INVISIBLE = [(0xFE00, 0xFE0F), (0xFFFD, 0xFFFD), (0xE0100, 0xE01EF)]
+
+
+def points(ranges: list[tuple[int, int]]) -> set[int]:
+    return {point for first, last in ranges for point in range(first, last + 1)}
+
+
+def kind(character: str, ideographs: set[int], unspaced: set[int], invisible: set[int]) -> str:
+    category = unicodedata.category(character)
+    if character.isspace():
+        return "kSpace"
+    if category in ("Cc", "Cf", "Co", "Cs") or ord(character) in invisible:
+        return "kDropped"
+    if category[0] == "M":
+        return "kAccent" if category == "Mn" else "kMark"
+    if category[0] == "P" or character in string.punctuation or ord(character) in ideographs:
+        return "kAlone"
+    # What is unassigned today is most often tomorrow's emoji.
+    if category[0] == "S" or category == "Cn" or ord(character) in unspaced:
+        return "kSymbol"
+    return "kLetter"
+
+
+def array(declaration: str, items: Iterable[object]) -> str:
+    return f"const {declaration}[] = {{{','.join(map(str, items))}}};\n"
+
+
+def main(output: Path) -> None:
+    special = points(IDEOGRAPHS), points(UNSPACED), points(INVISIBLE)
+    entries: dict[str, int] = {}
+    blocks: dict[tuple[int, ...], int] = {}
+    block_of: list[int] = []
+    parts: list[int] = []
+    compositions: list[tuple[int, int, int]] = []
+
+    def entry(point: int) -> int:
+        character = chr(point)
+        start = length = 0
+        decomposed = unicodedata.normalize("NFD", character)
+        if decomposed != character and point not in HANGUL_SYLLABLES:
+            start, length = len(parts), len(decomposed)
+            parts.extend(map(ord, decomposed))
+            if unicodedata.normalize("NFC", character) == character:
+                first, second = unicodedata.decomposition(character).split()
+                compositions.append((int(first, 16), int(second, 16), point))
+        to_lower = ord(character.lower()[0]) - point
+        fields = f"Kind::{kind(character, *special)},{unicodedata.combining(character)}"
+        return entries.setdefault(f"{{{fields},{length},{start},{to_lower}}}", len(entries))
+
+    for first in range(0, sys.maxunicode + 1, BLOCK):
+        block = tuple(map(entry, range(first, first + BLOCK)))
+        block_of.append(blocks.setdefault(block, len(blocks)))
+
+    output.write_text(
+        f"constexpr char32_t kBlock = {BLOCK};\n"
+        + array("Character kCharacters", entries)
+        + array("uint16_t kBlockOf", block_of)
+        + array("uint16_t kBlocks", (index for block in blocks for index in block))
+        + array("char32_t kParts", parts)
+        + array(
+            "Composition kCompositions", (f"{{{a},{b},{c}}}" for a, b, c in sorted(compositions))
+        )
+    )
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

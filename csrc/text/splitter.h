@@ -1,0 +1,98 @@
+// Cuts text into normalised words, in one pass.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+#include "text/unicode.h"
+
+namespace fastcbm::text {
+
+// Code points as Python holds them: 1, 2 or 4 bytes each, lone surrogates allowed.
+struct Text {
+  const void* data;
+  size_t length;
+  int width;
+};
+
+struct SplitRules {
+  bool lowercase;
+  bool strip_accents;
+  bool symbols_alone;
+};
+
+class Splitter {
+ public:
+  explicit Splitter(SplitRules rules) : rules_(rules) {
+    for (char32_t point = 0; point < kAscii; ++point) {
+      ascii_letters_[point] = describe(point).kind == Kind::kLetter ? cased(point) : 0;
+    }
+  }
+
+  // Calls emit(word, is_ascii) for each word. `word` is the caller's reusable buffer.
+  template <class Emit>
+  void split(Text text, std::u32string& word, Emit&& emit) const {
+    if (text.width == 1)
+      return scan(static_cast<const uint8_t*>(text.data), text.length, word, emit);
+    if (text.width == 2)
+      return scan(static_cast<const uint16_t*>(text.data), text.length, word, emit);
+    scan(static_cast<const uint32_t*>(text.data), text.length, word, emit);
+  }
+
+ private:
+  static constexpr char32_t kAscii = 128;
+
+  char32_t cased(char32_t point) const {
+    return rules_.lowercase ? point + describe(point).to_lower : point;
+  }
+
+  template <class Unit, class Emit>
+  void scan(const Unit* units, size_t length, std::u32string& word, Emit& emit) const {
+    bool ascii = true;
+    bool closed = false;  // The word is a character that stands alone: only marks may join it.
+    const auto finish = [&] {
+      if (!ascii) {
+        order_marks(word);
+        if (!rules_.strip_accents) compose(word);
+      }
+      if (!word.empty()) emit(std::u32string_view(word), ascii);
+      word.clear();
+      ascii = true;
+      closed = false;
+    };
+    const auto take = [&](char32_t point) {
+      const Kind kind = describe(point).kind;
+      if (kind == Kind::kDropped || (kind == Kind::kAccent && rules_.strip_accents)) return;
+      if (kind == Kind::kSpace) return finish();
+      if (kind != Kind::kAccent && kind != Kind::kMark) {
+        const bool alone = kind == Kind::kAlone || (kind == Kind::kSymbol && rules_.symbols_alone);
+        if (alone || closed) finish();
+        closed = alone;
+      }
+      ascii &= point < kAscii;
+      word.push_back(cased(point));
+    };
+
+    word.clear();
+    for (size_t i = 0; i < length; ++i) {
+      const char32_t point = units[i];
+      if (point >= kAscii) {
+        char32_t parts[kMaxParts];
+        const int count = decompose(point, parts);
+        for (int part = 0; part < count; ++part) take(parts[part]);
+      } else if (ascii_letters_[point] && !closed) {
+        word.push_back(ascii_letters_[point]);
+      } else {
+        take(point);
+      }
+    }
+    finish();
+  }
+
+  SplitRules rules_;
+  std::array<char32_t, kAscii> ascii_letters_;
+};
+
+}  // namespace fastcbm::text

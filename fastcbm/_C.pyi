@@ -1,0 +1,76 @@
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Floats = NDArray[np.float32]
+_Rows = NDArray[np.int32]
+_Offsets = NDArray[np.int64]
+_Table = NDArray[Any]
+
+class Splitter:
+    def __init__(self, lowercase: bool, strip_accents: bool, symbols_alone: bool) -> None: ...
+    def split(self, text: str, /) -> list[str]: ...
+
+class Vocabulary:
+    def __init__(self, lines: str, unknown: int, wordpiece: bool) -> None: ...
+
+def encode(
+    splitter: Splitter, vocabulary: Vocabulary, texts: tuple[str, ...], threads: int, /
+) -> tuple[_Rows, _Offsets]: ...
+
+class Kernels:
+    table_item_bytes: int
+
+class Build:
+    isa: str
+    has_bf16_dot: bool
+    has_int8_dot: bool
+    fp32: Kernels
+    bf16: Kernels
+    int8: Kernels
+
+def supported_builds() -> list[Build]: ...
+
+class Linear:
+    def __init__(
+        self, kernels: Kernels, weight: _Floats, bias: _Floats, threads: int, /
+    ) -> None: ...
+    def apply(self, x: _Floats, out: _Floats, threads: int, /) -> None: ...
+    def fill_table(self, x: _Floats, table: _Table, rows: _Rows, threads: int, /) -> None: ...
+
+class Conv:
+    def __init__(
+        self,
+        kernels: Kernels,
+        windows: Sequence[int],
+        first_bias: _Floats,
+        second_weight: _Floats,
+        second_bias: _Floats,
+        threads: int,
+        /,
+    ) -> None: ...
+    def apply(
+        self, table: _Table, rows: _Rows, offsets: _Offsets, pooled: _Floats, threads: int, /
+    ) -> None: ...
+
+class Lstm:
+    def __init__(self, kernels: Kernels, recurrent_weight: _Floats, threads: int, /) -> None: ...
+    def apply(
+        self, table: _Table, rows: _Rows, offsets: _Offsets, x: _Floats, threads: int, /
+    ) -> None: ...
+
+class MixAttention:
+    def __init__(
+        self, kernels: Kernels, weight: _Floats, bias: _Floats, mixing: _Floats, threads: int, /
+    ) -> None: ...
+    def apply(
+        self,
+        x: _Floats,
+        offsets: _Offsets,
+        pooled: _Floats,
+        received: _Floats | None,
+        threads: int,
+        /,
+    ) -> None: ...
