@@ -1,0 +1,32 @@
+"""The `fastcbm` command. Each subcommand parses, calls the library and renders."""
+
+import signal
+import sys
+
+import typer
+
+from fastcbm.errors import FastcbmError, InputError
+
+from .bench import bench
+from .classify import classify
+from .evaluate import evaluate
+from .info import info
+from .train import train
+
+app = typer.Typer(
+    help="Train a text classifier, and label a corpus with it.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+for command in (train, classify, evaluate, info, bench):
+    app.command()(command)
+
+
+def main() -> None:
+    # Leave as Ctrl-C does, so that a stopped job removes its unfinished output.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        app(prog_name="fastcbm")
+    except (FastcbmError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

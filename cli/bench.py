@@ -1,0 +1,46 @@
+import json
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from fastcbm import cpu
+from fastcbm.config import PrecisionChoice, RunSettings
+
+from . import options
+from .render import counted, print_table, say
+
+
+def bench(
+    precision: Annotated[
+        PrecisionChoice, typer.Option(help="auto: the fastest that this CPU has.")
+    ] = RunSettings.precision,
+    threads: options.Threads = RunSettings.threads,
+    seconds: Annotated[float, typer.Option(min=0, help="Time to spend on each figure.")] = 0.5,
+    as_json: options.Json = False,
+) -> None:
+    """Time each op and the whole model beside the PyTorch reference.
+
+    Example: fastcbm bench --precision fp32 --threads 2
+    """
+    from fastcbm.benchmarks.cases import compare
+
+    count = RunSettings(precision, threads).thread_count
+    chosen = cpu.fast_precisions()[0] if precision == "auto" else precision
+    isa = cpu.build().isa
+    say(f"Timing a paper-size model in {chosen} on {isa} with {counted(count, 'thread')}.")
+    results = list(compare(chosen, count, seconds))
+    if as_json:
+        print(json.dumps({"cpu_isa": isa, "threads": count, "results": list(map(asdict, results))}))
+        return
+    rows = [
+        (
+            result.op,
+            f"{result.texts} x {result.length}",
+            f"{result.tokens_per_second:,.0f}",
+            f"{result.reference_tokens_per_second:,.0f}",
+            f"{result.tokens_per_second / result.reference_tokens_per_second:.1f}x",
+        )
+        for result in results
+    ]
+    print_table(rows, ("Op", "Texts x tokens", "fastcbm tokens/s", "PyTorch tokens/s", "Ratio"))

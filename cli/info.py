@@ -1,0 +1,64 @@
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fastcbm import cpu
+from fastcbm.config import RunSettings, usable_cores
+from fastcbm.runtime.engine import resolve_precision
+from fastcbm.runtime.model import Model
+from fastcbm.runtime.model_file import load_model
+
+from . import options
+from .render import print_table
+
+
+def info(
+    model: Annotated[
+        Path | None, typer.Option("--model", "-m", help="Describe this model too.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show what this machine runs, and what a model holds.
+
+    Example: fastcbm info -m model.fcbm
+    """
+    from importlib.metadata import version
+
+    facts: dict[str, Any] = {
+        "version": version("fastcbm"),
+        "cpu_isa": cpu.build().isa,
+        "supported_isas": cpu.supported_isas(),
+        "fast_precisions": cpu.fast_precisions(),
+        "threads": usable_cores(),
+        "cuda_architectures": [],
+    }
+    if model:
+        facts |= _describe(load_model(model))
+    if as_json:
+        print(json.dumps(facts))
+    else:
+        print_table((name, _plain(value)) for name, value in facts.items())
+
+
+def _describe(model: Model) -> dict[str, Any]:
+    return {
+        "arch": model.arch,
+        "network": asdict(model.config),
+        "embeddings": model.training.embeddings,
+        "vocabulary": len(model.tokenizer.tokens),
+        "labels": model.labels,
+        "valid_accuracy": model.training.best.valid_accuracy,
+        "changed_labels": model.changed_labels,
+        "auto_precision": resolve_precision(model, RunSettings()),
+    }
+
+
+def _plain(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {_plain(item)}" for name, item in value.items())
+    if isinstance(value, list):
+        return ", ".join(map(str, value)) or "none"
+    return f"{value:.2%}" if isinstance(value, float) else str(value)

@@ -1,0 +1,31 @@
+"""Messages and tables. rich is imported on first use: it would slow the start of `classify`."""
+
+import sys
+from collections.abc import Iterable
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def print_table(
+    rows: Iterable[Iterable[str]], header: Iterable[str] = (), stderr: bool = False
+) -> None:
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(box=None, show_header=bool(header), pad_edge=False)
+    for index, title in enumerate(header or ("", "")):
+        table.add_column(
+            title,
+            justify="right" if header and index else "left",
+            overflow="fold",
+            style=None if index else "bold",
+        )
+    for row in rows:
+        table.add_row(*row)
+    Console(stderr=stderr, markup=False, emoji=False, highlight=False).print(table)

@@ -1,0 +1,60 @@
+"""Training's progress: a live bar in a terminal, and a line for each epoch anywhere."""
+
+from typing import Self
+
+from rich import progress
+from rich.console import Console
+
+from fastcbm.runtime.model import Epoch
+from fastcbm.training.observer import Observer
+
+
+class TrainDisplay(Observer):
+    def __init__(self) -> None:
+        self._console = Console(
+            stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True
+        )
+        self._progress = progress.Progress(
+            progress.SpinnerColumn(),
+            progress.TextColumn("{task.description}"),
+            progress.BarColumn(),
+            progress.TaskProgressColumn(),
+            progress.TimeRemainingColumn(),
+            console=self._console,
+            transient=True,
+            refresh_per_second=4,
+            disable=not self._console.is_terminal,
+        )
+        self._task = self._progress.add_task("Starting", total=None)
+        self._epoch = 0
+
+    def __enter__(self) -> Self:
+        self._progress.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._progress.live.stop()
+
+    def _restart(self, description: str, total: int | None) -> None:
+        self._progress.remove_task(self._task)
+        self._task = self._progress.add_task(description, total=total)
+
+    def stage(self, description: str) -> None:
+        self._restart(description, None)
+
+    def note(self, message: str) -> None:
+        self._console.print(message, style="yellow")
+
+    def step(self, epoch: int, done: int, total: int, loss: float) -> None:
+        if epoch != self._epoch:
+            self._epoch = epoch
+            self._restart("", total)
+        self._progress.update(
+            self._task, completed=done, description=f"Epoch {epoch}, loss {loss:.3f}"
+        )
+
+    def epoch(self, result: Epoch, is_best: bool) -> None:
+        self._console.print(
+            f"Epoch {result.number:2}  loss {result.train_loss:.3f}  validation loss {result.valid_loss:.3f}  "
+            f"accuracy {result.valid_accuracy:.2%}{'  best so far' if is_best else ''}"
+        )

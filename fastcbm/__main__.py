@@ -1,0 +1,3 @@
+from fastcbm.cli import main  # type: ignore[import-not-found]
+
+main()

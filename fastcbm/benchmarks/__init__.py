@@ -1,0 +1,1 @@
+"""What `fastcbm bench` and bench/ both time."""

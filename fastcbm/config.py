@@ -1,0 +1,106 @@
+"""Every setting and its default."""
+
+import math
+import os
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from fastcbm.errors import InputError
+
+Arch = Literal["cbm"]
+Precision = Literal["fp32", "bf16", "int8"]
+PrecisionChoice = Literal["auto", "fp32", "bf16", "int8"]
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)
+
+WIDTH_STEP = 16  # The floats in the widest vector register.
+MAX_THREADS = 1024
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, or OMP_NUM_THREADS where a scheduler set it."""
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    if limit.isdecimal() and int(limit) > 0:
+        return int(limit)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _check_range(name: str, value: float, least: float, most: float = math.inf) -> None:
+    if not least <= value <= most:
+        bounds = f"at least {least}" if most == math.inf else f"between {least} and {most}"
+        raise InputError(f"{name} must be {bounds}, not {value}.")
+
+
+def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+
+
+@dataclass(frozen=True)
+class NetworkConfig:
+    """The shape of the network. The defaults are the paper's."""
+
+    conv_windows: tuple[int, ...] = (2, 3, 4, 5)
+    deep_branches: int = 3
+    """How many branches, counted from the last, pass a second convolution."""
+    channels: int = 256
+    hidden: int = 256
+    heads: int = 8
+    head_width: int = 64
+    window_tokens: int = 512
+    """A longer text is cut into windows of at most this many tokens."""
+
+    def __post_init__(self) -> None:
+        for name in ("channels", "hidden", "head_width"):
+            width = getattr(self, name)
+            if width <= 0 or width % WIDTH_STEP:
+                raise InputError(f"{name} must be a multiple of {WIDTH_STEP}, not {width}.")
+        _check_range("every conv window", min(self.conv_windows, default=0), 1)
+        _check_range("deep_branches", self.deep_branches, 0, len(self.conv_windows))
+        _check_range("heads", self.heads, 1)
+        _check_range("window_tokens", self.window_tokens, 1, 4096)
+
+
+@dataclass(frozen=True)
+class ReadSettings:
+    """Where a record keeps its text and label."""
+
+    text_fields: tuple[str, ...] = ("text",)
+    label_field: str = "label"
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """How a trained model is run."""
+
+    precision: PrecisionChoice = "auto"
+    threads: int | None = None
+    """None takes every usable core."""
+
+    def __post_init__(self) -> None:
+        _check_choice("precision", self.precision, get_args(PrecisionChoice))
+        _check_range("threads", self.thread_count, 1, MAX_THREADS)
+
+    @property
+    def thread_count(self) -> int:
+        return usable_cores() if self.threads is None else self.threads
+
+
+@dataclass(frozen=True)
+class TrainSettings:
+    """How a model is trained."""
+
+    arch: Arch = "cbm"
+    embeddings: str = "minilm"
+    epochs: int = 30
+    """An upper limit: training stops once the validation score no longer improves."""
+    batch_size: int = 32
+    learning_rate: float = 1e-3
+    seed: int = 0
+    network: NetworkConfig = NetworkConfig()
+
+    def __post_init__(self) -> None:
+        _check_choice("arch", self.arch, get_args(Arch))
+        _check_range("epochs", self.epochs, 1)
+        _check_range("batch_size", self.batch_size, 1)
+        _check_range("learning_rate", self.learning_rate, 1e-9, 10)
+        _check_range("seed", self.seed, 0, 2**63 - 1)

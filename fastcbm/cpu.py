@@ -1,0 +1,36 @@
+"""Which build of the kernels this CPU runs."""
+
+import os
+
+from fastcbm import _C
+from fastcbm.config import Precision
+from fastcbm.errors import InputError
+
+
+def supported_isas() -> list[str]:
+    return [build.isa for build in _C.supported_builds()]
+
+
+def build() -> _C.Build:
+    """The fastest build, or the one that FASTCBM_ISA names."""
+    wanted = os.environ.get("FASTCBM_ISA", "").lower()
+    for candidate in _C.supported_builds():
+        if wanted in ("", candidate.isa):
+            return candidate
+    raise InputError(f"FASTCBM_ISA is {wanted}, but this CPU runs {', '.join(supported_isas())}.")
+
+
+def kernels(precision: Precision) -> _C.Kernels:
+    chosen: _C.Kernels = getattr(build(), precision)
+    return chosen
+
+
+def fast_precisions() -> list[Precision]:
+    """The precisions that this CPU has instructions for, fastest first."""
+    chosen = build()
+    has: dict[Precision, bool] = {
+        "int8": chosen.has_int8_dot,
+        "bf16": chosen.has_bf16_dot,
+        "fp32": True,
+    }
+    return [precision for precision, present in has.items() if present]

@@ -1,0 +1,5 @@
+"""Support messages for a first run. A language model wrote and labelled them for this project."""
+
+from pathlib import Path
+
+EXAMPLE_PATH = Path(__file__).with_name("support.jsonl")

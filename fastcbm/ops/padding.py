@@ -1,0 +1,13 @@
+"""Between packed tokens and the padded batches that the references take."""
+
+import torch
+from torch import Tensor
+
+
+def pad(packed: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
+    """[tokens, width] to [texts, longest, width] with zeros, and the mask of the real tokens."""
+    lengths = offsets.diff()
+    longest = max(1, int(lengths.max()))
+    mask = torch.arange(longest, device=packed.device) < lengths[:, None]
+    padded = packed.new_zeros(*mask.shape, packed.shape[1])
+    return padded.index_put((mask,), packed), mask

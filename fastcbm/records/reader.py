@@ -1,0 +1,101 @@
+"""Streams records in batches, each with its text and label. It serves every command."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from numbers import Number
+from pathlib import Path
+from typing import TypeVar
+
+from fastcbm.config import ReadSettings
+from fastcbm.errors import InputError
+from fastcbm.records.files import check_readable, display_name
+from fastcbm.records.jsonl import Record, read_jsonl
+from fastcbm.records.labels import Label, clean_label
+
+BATCH_RECORDS = 4096
+BATCH_BYTES = 1 << 20
+
+Value = TypeVar("Value")
+
+
+def clean_text(value: object) -> str:
+    """A missing text is empty, a number is its digits, and a list is its items, a line each."""
+    if isinstance(value, str):
+        return value
+    if value is None or (isinstance(value, float) and value != value):
+        return ""
+    if isinstance(value, list | tuple):
+        return "\n".join(map(clean_text, value))
+    if isinstance(value, Number):
+        return str(value)
+    raise InputError(f"a text must be a string, not a {type(value).__name__}")
+
+
+@dataclass(frozen=True)
+class RecordBatch:
+    """Consecutive records of one file."""
+
+    source: str
+    records: list[Record]
+    settings: ReadSettings
+
+    def texts(self) -> list[str]:
+        columns = [self._column(name, clean_text) for name in self.settings.text_fields]
+        return columns[0] if len(columns) == 1 else list(map("\n".join, zip(*columns, strict=True)))
+
+    def labels(self) -> list[Label | None]:
+        return self._column(self.settings.label_field, clean_label)
+
+    def _column(self, name: str, clean: Callable[[object], Value]) -> list[Value]:
+        values = []
+        for record in self.records:
+            try:
+                values.append(clean(record.fields.get(name)))
+            except InputError as error:
+                raise InputError(f'{self.source}, line {record.line}, "{name}": {error}.') from None
+        return values
+
+    def require(self, name: str, flag: str) -> None:
+        """Exports drop null fields, so a record may lack one. If all do, the name is wrong."""
+        if not any(name in record.fields for record in self.records):
+            first = self.records[0]
+            found = ", ".join(list(first.fields)[:20]) or "nothing"
+            raise InputError(
+                f'{self.source} has no field "{name}" (line {first.line} has: {found}). Name one with {flag}.'
+            )
+
+
+def read_batches(
+    paths: Sequence[Path], settings: ReadSettings, labelled: bool
+) -> Iterator[RecordBatch]:
+    for path in paths:
+        check_readable(path)
+    for path in paths:
+        for index, records in enumerate(_grouped(read_jsonl(path))):
+            batch = RecordBatch(display_name(path), records, settings)
+            if index == 0:
+                for name in settings.text_fields:
+                    batch.require(name, "--text-field")
+                if labelled:
+                    batch.require(settings.label_field, "--label-field")
+            yield batch
+
+
+def read_labelled(
+    paths: Sequence[Path], settings: ReadSettings
+) -> Iterator[tuple[str, Label | None]]:
+    for batch in read_batches(paths, settings, labelled=True):
+        yield from zip(batch.texts(), batch.labels(), strict=True)
+
+
+def _grouped(records: Iterator[Record]) -> Iterator[list[Record]]:
+    group: list[Record] = []
+    size = 0
+    for record in records:
+        group.append(record)
+        size += len(record.raw)
+        if size >= BATCH_BYTES or len(group) == BATCH_RECORDS:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group

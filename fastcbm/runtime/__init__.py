@@ -1,0 +1,1 @@
+"""The model file, and the engine that scores with it. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""From text to token ids, and the vectors that the ids start from."""

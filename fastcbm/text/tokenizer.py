@@ -1,0 +1,51 @@
+"""The one tokenizer, for training and for every inference path."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from fastcbm import _C
+from fastcbm.text.batch import Batch
+
+UNKNOWN = "[UNK]"
+INSIDE_WORD = "##"
+
+
+@dataclass(frozen=True)
+class TokenRules:
+    """How text is normalised and split. The defaults suit a vocabulary of whole words."""
+
+    wordpiece: bool = False
+    lowercase: bool = True
+    strip_accents: bool = False
+
+    def splitter(self) -> _C.Splitter:
+        return _C.Splitter(self.lowercase, self.strip_accents, symbols_alone=not self.wordpiece)
+
+    def count_words(self, texts: Iterable[str]) -> Counter[str]:
+        split = self.splitter().split
+        return Counter(word for text in texts for word in split(text))
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    """A vocabulary with its rules. A token's id is its place in `tokens`."""
+
+    tokens: list[str]
+    rules: TokenRules
+
+    @cached_property
+    def unknown_id(self) -> int:
+        return self.tokens.index(UNKNOWN)
+
+    @cached_property
+    def _native(self) -> tuple[_C.Splitter, _C.Vocabulary]:
+        vocabulary = _C.Vocabulary("\n".join(self.tokens), self.unknown_id, self.rules.wordpiece)
+        return self.rules.splitter(), vocabulary
+
+    def encode(self, texts: Iterable[str], threads: int = 1) -> Batch:
+        return Batch(*_C.encode(*self._native, tuple(texts), threads))
+
+    def __reduce__(self) -> tuple[type, tuple[list[str], TokenRules]]:
+        return Tokenizer, (self.tokens, self.rules)

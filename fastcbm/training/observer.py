@@ -1,0 +1,19 @@
+"""What training tells whoever is watching."""
+
+from fastcbm.runtime.model import Epoch
+
+
+class Observer:
+    """Ignores everything. A display overrides what it shows."""
+
+    def stage(self, description: str) -> None:
+        """Work of unknown length begins."""
+
+    def note(self, message: str) -> None:
+        """The user should know this about their data."""
+
+    def step(self, epoch: int, done: int, total: int, loss: float) -> None:
+        """`done` of the epoch's `total` batches are done."""
+
+    def epoch(self, result: Epoch, is_best: bool) -> None:
+        """An epoch has been validated."""
