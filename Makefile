@@ -1,0 +1,35 @@
+# Every target sets up .venv first, if it has to.
+PYTHON ?= python3
+BIN := .venv/bin
+NATIVE := $(shell find csrc -name '*.h' -o -name '*.cpp')
+
+.PHONY: demo test lint format bench
+
+demo: .venv/installed
+	$(BIN)/fastcbm train -o demo.fcbm --overwrite
+	$(BIN)/fastcbm classify fastcbm/example/inbox.jsonl -m demo.fcbm
+
+test: .venv/installed
+	$(BIN)/pytest
+
+bench: .venv/installed
+	$(BIN)/pytest --benchmark
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+
+format: .venv/installed
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(NATIVE)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# Development runs on one known torch. The package itself takes any from 2.11.
+.venv/installed: pyproject.toml CMakeLists.txt $(NATIVE) csrc/text/make_unicode_tables.py | $(BIN)/python
+	$(BIN)/python -m pip install --quiet torch==2.13.0
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@

@@ -1,0 +1,100 @@
+"""The same model on PyTorch, ONNX Runtime and OpenVINO, in every form worth timing."""
+
+import copy
+import logging
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+# Set before the imports, which would otherwise report their use.
+os.environ.update(OPENVINO_TELEMETRY_OPTOUT="1", NNCF_CI="1", ORT_DISABLE_TELEMETRY="1")
+
+import nncf
+import numpy as np
+import onnxruntime
+import openvino
+import torch
+from onnxruntime.quantization import QuantType, quantize_dynamic
+
+from fastcbm import cpu
+from fastcbm.benchmarks.cases import DenseNetwork
+
+# Takes batches of token ids, and returns the logits of the last.
+Runner = Callable[[list[np.ndarray]], np.ndarray]
+
+nncf.set_log_level(logging.ERROR)
+warnings.simplefilter("ignore")
+
+
+def runners(
+    dense: DenseNetwork, batches: list[np.ndarray], threads: int, folder: Path, held_to_avx2: bool
+) -> Iterator[tuple[str, Runner]]:
+    """Each peer compiled for the batches' shape. A peer may come in several forms."""
+    torch.set_num_threads(threads)
+    example = torch.from_numpy(batches[0])
+    has_bf16 = cpu.build().has_bf16_dot
+    for name, dtype in [("fp32", torch.float32)] + has_bf16 * [("bf16", torch.bfloat16)]:
+        module = copy.deepcopy(dense).to(dtype)
+        yield f"torch {name}", _torch(module)
+        with torch.no_grad():
+            frozen = torch.jit.freeze(torch.jit.trace(module, example, check_trace=False))
+        yield f"torch {name}", _torch(frozen)
+
+    exported, quantised = folder / "fp32.onnx", folder / "int8.onnx"
+    with torch.no_grad():
+        torch.onnx.export(dense, (example,), exported, input_names=["ids"], dynamo=False)
+    if not held_to_avx2:  # It has no switch for the instruction set.
+        yield "ONNX Runtime fp32", _onnx_runtime(exported, threads)
+        for ops in (["MatMul", "LSTM"], ["MatMul", "LSTM", "Conv"]):
+            quantize_dynamic(exported, quantised, ops, weight_type=QuantType.QInt8)
+            yield "ONNX Runtime int8", _onnx_runtime(quantised, threads)
+
+    model = openvino.Core().read_model(exported)
+    int8 = nncf.quantize(model, nncf.Dataset(batches), subset_size=4, fast_bias_correction=True)
+    forms = [
+        ("bf16" if has_bf16 else "fp32", model, "bf16" if has_bf16 else "f32"),
+        ("int8", int8, "f32"),
+    ]
+    for name, form, floats in forms + has_bf16 * [("int8", int8, "bf16")]:
+        # Several streams score several batches at once, which one text at a time rules out.
+        for streams in {1, threads if len(example) > 1 else 1}:
+            yield f"OpenVINO {name}", _openvino(form, floats, threads, streams)
+
+
+def _torch(module: Callable[[torch.Tensor], torch.Tensor]) -> Runner:
+    @torch.no_grad()
+    def run(batches: list[np.ndarray]) -> np.ndarray:
+        return [module(torch.from_numpy(ids)) for ids in batches][-1].float().numpy()
+
+    return run
+
+
+def _onnx_runtime(path: Path, threads: int) -> Runner:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return lambda batches: [session.run(None, {"ids": ids})[0] for ids in batches][-1]
+
+
+def _openvino(model: openvino.Model, floats: str, threads: int, streams: int) -> Runner:
+    config = {
+        "INFERENCE_PRECISION_HINT": floats,
+        "INFERENCE_NUM_THREADS": threads,
+        "NUM_STREAMS": streams,
+    }
+    compiled = openvino.Core().compile_model(model, "CPU", config)
+    if streams == 1:
+        request = compiled.create_infer_request()
+        return lambda batches: [request.infer([ids], share_inputs=True)[0] for ids in batches][-1]
+
+    queue = openvino.AsyncInferQueue(compiled, 2 * streams)
+
+    def run(batches: list[np.ndarray]) -> np.ndarray:
+        for ids in batches:
+            last = queue.get_idle_request_id()
+            queue.start_async([ids])
+        queue.wait_all()
+        return queue[last].get_output_tensor().data.copy()
+
+    return run

@@ -1,0 +1,92 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import hypothesis
+import pytest
+import torch
+
+import fastcbm
+from fastcbm import cpu
+from fastcbm.config import NetworkConfig
+from fastcbm.example import EXAMPLE_PATH
+
+hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("quick")
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(params=cpu.supported_isas())
+def isa(request, monkeypatch):
+    monkeypatch.setenv("FASTCBM_ISA", request.param)
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the public data sets are not in ../shared/data")
+    return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def minilm():
+    from fastcbm.errors import FastcbmError
+    from fastcbm.text.embeddings import ALIASES
+    from fastcbm.text.hub_table import read_hub_table
+
+    try:
+        return read_hub_table(ALIASES["minilm"])
+    except FastcbmError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def example():
+    rows = [json.loads(line) for line in EXAMPLE_PATH.read_text().splitlines()]
+    return [row["text"] for row in rows], [row["label"] for row in rows]
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    """Settings that train in a second."""
+    network = NetworkConfig(channels=32, hidden=32, heads=2, head_width=16)
+    return {"embeddings": "none", "network": network, "epochs": 6, "learning_rate": 5e-3}
+
+
+@pytest.fixture(scope="session")
+def model_path(tmp_path_factory, example, tiny):
+    path = tmp_path_factory.mktemp("model") / "model.fcbm"
+    fastcbm.Classifier(**tiny).fit(*example).save(path)
+    return path
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs the command in a scratch folder, and checks its exit status."""
+
+    def run(*arguments, status=0, stdin=b"", env=None):
+        result = subprocess.run(
+            [sys.executable, "-m", "fastcbm", *map(str, arguments)],
+            cwd=tmp_path,
+            input=stdin,
+            capture_output=True,
+            env=os.environ | (env or {}),
+            timeout=300,
+        )
+        result.stderr = result.stderr.decode()
+        assert result.returncode == status, result.stderr
+        assert "Traceback" not in result.stderr
+        return result
+
+    return run
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)

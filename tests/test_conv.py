@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+import torch
+from kernel_cases import (
+    assert_close,
+    every_batch,
+    every_precision,
+    floats,
+    poisoned,
+    ragged,
+    random,
+    table_of,
+)
+
+from fastcbm import _C, cpu
+from fastcbm.ops import reference
+from fastcbm.ops.padding import pad
+
+WIDTH = 24
+
+
+def weights(windows, deep, channels):
+    return (
+        random(sum(windows), channels, WIDTH, scale=WIDTH**-0.5),
+        random(len(windows), channels),
+        random(deep, 2, channels, channels, scale=channels**-0.5),
+        random(deep, channels),
+    )
+
+
+@every_precision
+@every_batch
+@pytest.mark.parametrize(
+    ("windows", "deep", "channels"), [((2, 3, 4, 5), 3, 256), ((1, 7), 2, 80), ((3,), 0, 16)]
+)
+def test_conv(isa, precision, lengths, windows, deep, channels):
+    first, *rest = weights(windows, deep, channels)
+    vectors, (offsets, rows) = random(40, WIDTH), ragged(lengths)
+    expected = reference.conv(*pad(vectors[rows], torch.tensor(offsets)), windows, first, *rest)
+
+    table = table_of(vectors @ first.flatten(0, 1).T, precision)
+    pooled = poisoned(*expected.shape)
+    _C.Conv(cpu.kernels(precision), windows, *map(floats, rest), 2).apply(
+        table, rows, offsets, pooled, 2
+    )
+    assert_close(pooled, expected, precision)
+
+
+def test_the_reference_is_the_formula():
+    first, first_bias, second, second_bias = weights((2, 3), 1, 16)
+    x = random(2, WIDTH)
+    extended = torch.cat([x, torch.zeros(3, WIDTH)])
+
+    def layer(taps, bias, inputs, t):
+        return (sum(tap @ inputs[t + k] for k, tap in enumerate(taps)) + bias).relu()
+
+    plain = [layer(first[:2], first_bias[0], extended, t) for t in range(2)]
+    inner = [layer(first[2:], first_bias[1], extended, t) for t in range(3)]
+    deep = [layer(second[0], second_bias[0], inner, t) for t in range(2)]
+    expected = torch.cat([torch.maximum(*plain), torch.maximum(*deep)])
+    actual = reference.conv(x[None], None, (2, 3), first, first_bias, second, second_bias)
+    torch.testing.assert_close(actual[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"rows": np.int32([0, 4])}, "inside the table"),
+        ({"rows": np.int32([-1, 0])}, "inside the table"),
+        ({"rows": np.int64([0, 1])}, "dtype"),
+        ({"offsets": np.int64([0, 3])}, "must rise"),
+        ({"offsets": np.int64([0, 5, 2])}, "must rise"),
+        ({"table": np.zeros((4, 32), np.uint16)}, "dtype"),
+        ({"table": np.zeros((4, 64), np.float32)[:, ::2]}, "contiguous"),
+        ({"pooled": poisoned(2, 16)}, r"shape \(1, 16\)"),
+    ],
+)
+def test_the_binding_refuses_what_would_read_or_write_astray(change, message):
+    conv = _C.Conv(cpu.kernels("fp32"), [2], *map(floats, weights([2], 1, 16)[1:]), 1)
+    good = {
+        "table": np.zeros((4, 32), np.float32),
+        "rows": np.int32([0, 3]),
+        "offsets": np.int64([0, 2]),
+        "pooled": poisoned(1, 16),
+    }
+    conv.apply(*good.values(), 1)
+    with pytest.raises(ValueError, match=message):
+        conv.apply(*(good | change).values(), 1)

@@ -1,0 +1,149 @@
+import multiprocessing
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from kernel_cases import assert_close, every_precision
+
+import fastcbm
+from fastcbm import architecture, cpu
+from fastcbm.config import NetworkConfig, RunSettings
+from fastcbm.errors import InputError
+from fastcbm.nn.network import Network
+from fastcbm.runtime import layers as native
+from fastcbm.runtime.engine import resolve_precision
+from fastcbm.text.batch import Batch, offsets_of
+
+SMALL = NetworkConfig(channels=80, hidden=48, heads=4, head_width=16)
+
+
+def random_weights(config, vocabulary=500):
+    network = Network(config, torch.randn(vocabulary, 50), classes=5)
+    return {
+        name: (weight + 0.02 * torch.randn_like(weight)).numpy()
+        for name, weight in network.state_dict().items()
+    }
+
+
+def random_texts(lengths, vocabulary=500):
+    offsets = offsets_of(np.array(lengths, np.int64))
+    return Batch(
+        np.random.default_rng(0).integers(vocabulary, size=offsets[-1], dtype=np.int32), offsets
+    )
+
+
+@every_precision
+def test_the_whole_model_holds_to_the_reference(isa, precision):
+    weights, texts = random_weights(NetworkConfig()), random_texts([1, 0, 6, 45, 513, 2])
+    expected = Network.from_weights(NetworkConfig(), weights).double().eval()(texts)
+    layers = native.NativeLayers(NetworkConfig(), weights, precision, 2)
+    assert_close(architecture.logits(layers, texts), expected, precision)
+
+
+def test_windows_combine_by_max_and_by_weighted_mean():
+    config = replace(SMALL, window_tokens=4)
+    weights, text = random_weights(config), random_texts([10])
+    network = Network.from_weights(config, weights).double().eval()
+    local, attended = architecture.branches(
+        network, network.embed(Batch(text.ids, np.array([0, 3, 6, 10])))
+    )
+    shares = torch.tensor([[0.3, 0.3, 0.4]]).double()
+    expected = architecture.head(network, local.amax(0, keepdim=True), shares @ attended)
+    assert_close(
+        architecture.logits(native.NativeLayers(config, weights, "fp32", 1), text), expected, "fp32"
+    )
+
+
+@every_precision
+def test_a_score_is_the_same_bits_in_any_company(isa, precision):
+    weights = random_weights(SMALL)
+    texts = random_texts([*range(40), 64, 65, 300, 512, 1100, 0, 5])
+
+    def score(groups, threads):
+        layers = native.NativeLayers(SMALL, weights, precision, threads)
+        logits = np.concatenate(
+            [architecture.logits(layers, texts.take(group)) for group in groups]
+        )
+        return logits[np.concatenate(groups).argsort()].tobytes()
+
+    order = np.random.default_rng(0).permutation(len(texts))
+    together = score([np.arange(len(texts))], 1)
+    assert score([order], 2) == together
+    assert score(np.array_split(order, 9), 3) == together
+    assert score(order[:, None], 2) == together
+
+
+@every_precision
+def test_an_evicted_row_comes_back_the_same(precision, monkeypatch):
+    weights, texts = random_weights(SMALL, 5000), random_texts([30] * 400 + [2500], 5000)
+    roomy = architecture.logits(native.NativeLayers(SMALL, weights, precision, 1), texts)
+    monkeypatch.setattr(native, "CACHE_BYTES", 0)
+    monkeypatch.setattr(native, "LEAST_RUN_TOKENS", 0)
+    tight = native.NativeLayers(SMALL, weights, precision, 1)
+    for _ in range(2):
+        assert architecture.logits(tight, texts).tobytes() == roomy.tobytes()
+
+
+@given(st.lists(st.integers(0, 40), min_size=1), st.integers(1, 12))
+def test_windows_cover_each_text_evenly(lengths, limit):
+    texts = random_texts(lengths)
+    windows, owners = architecture.cut_windows(texts, limit)
+    assert windows.offsets[owners].tolist() == texts.offsets.tolist()
+    for length, sizes in zip(lengths, np.split(windows.lengths, owners[1:-1]), strict=True):
+        assert len(sizes) == max(1, -(-length // limit))
+        assert sizes.min() + 1 >= sizes.max() <= limit
+
+
+@given(st.lists(st.integers(0, 40)), st.integers(1, 60), st.integers(1, 5))
+def test_runs_keep_every_text_in_order_and_within_limits(lengths, max_tokens, max_texts):
+    texts = random_texts(lengths)
+    runs = list(texts.runs(max_tokens, max_texts))
+    assert [length for run in runs for length in run.lengths] == lengths
+    assert np.concatenate([run.ids for run in runs]).tolist() == texts.ids.tolist()
+    assert all(
+        len(run) == 1 or (len(run) <= max_texts and len(run.ids) <= max_tokens) for run in runs
+    )
+
+
+@pytest.mark.parametrize(
+    ("fast", "changed", "expected"),
+    [
+        (["int8", "bf16", "fp32"], {"int8": 0.001, "bf16": 0.0}, "int8"),
+        (["int8", "bf16", "fp32"], {"int8": 0.006, "bf16": 0.0}, "bf16"),
+        (["int8", "fp32"], {"int8": 0.006, "bf16": 0.0}, "fp32"),
+        (["int8", "bf16", "fp32"], {}, "fp32"),
+        (["fp32"], {"int8": 0.0, "bf16": 0.0}, "fp32"),
+    ],
+)
+def test_auto_is_the_fastest_faithful_precision(model_path, monkeypatch, fast, changed, expected):
+    monkeypatch.setattr(cpu, "fast_precisions", lambda: fast)
+    model = replace(fastcbm.load(model_path).model, changed_labels=changed)
+    assert resolve_precision(model, RunSettings()) == expected
+    assert resolve_precision(model, RunSettings("int8")) == "int8"
+
+
+def test_an_instruction_set_that_the_cpu_lacks_is_refused(monkeypatch):
+    monkeypatch.setenv("FASTCBM_ISA", "vax")
+    with pytest.raises(InputError, match="portable"):
+        cpu.build()
+
+
+def test_threads_forks_and_pickles_share_a_model(model_path, example):
+    classifier, texts = fastcbm.load(model_path, threads=2), example[0]
+    with ThreadPoolExecutor(4) as pool:
+        shared = np.concatenate(
+            list(pool.map(classifier.predict_proba, [[text] for text in texts]))
+        )
+    expected = classifier.predict_proba(texts)
+    assert shared.tobytes() == expected.tobytes()
+    assert (
+        pickle.loads(pickle.dumps(classifier)).predict_proba(texts).tobytes() == expected.tobytes()
+    )
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        forked = pool.apply_async(classifier.predict_proba, [texts]).get(timeout=60)
+    assert forked.tobytes() == expected.tobytes()

@@ -1,0 +1,58 @@
+import json
+
+import pytest
+import safetensors.numpy
+
+import fastcbm
+from fastcbm.errors import InputError
+
+
+def rewritten(path, **changes):
+    with safetensors.safe_open(path, "numpy") as file:
+        header = json.loads(file.metadata()["fastcbm"]) | changes
+    return safetensors.numpy.save(
+        safetensors.numpy.load_file(path), {"fastcbm": json.dumps(header)}
+    )
+
+
+def test_saving_a_loaded_model_gives_the_same_bytes(model_path, tmp_path):
+    fastcbm.load(model_path).save(tmp_path / "copy.gz")
+    assert (tmp_path / "copy.gz").read_bytes() == model_path.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda path: b"", "cut short"),
+        (lambda path: path.read_bytes()[:100], "cut short"),
+        (lambda path: path.read_bytes()[:-1], "cut short"),
+        (lambda path: b'{"text": "a corpus"}\n', "not a fastcbm model"),
+        (lambda path: safetensors.numpy.save({}), "not a fastcbm model"),
+        (lambda path: path.read_bytes()[:-1] + b"?", "checksum"),
+        (lambda path: path.read_bytes().replace(b"billing", b"selling", 1), "checksum"),
+        (lambda path: rewritten(path, changed_labels={"int8": 0}), "checksum"),
+        (lambda path: rewritten(path, format_version=99), "newer format 99.*Upgrade"),
+    ],
+)
+def test_a_damaged_file_is_refused(model_path, tmp_path, damage, message):
+    (tmp_path / "bad.fcbm").write_bytes(damage(model_path))
+    with pytest.raises(InputError, match=message):
+        fastcbm.load(tmp_path / "bad.fcbm")
+
+
+def test_a_file_is_replaced_only_on_request_and_only_whole(model_path, tmp_path, monkeypatch):
+    classifier, path = fastcbm.load(model_path), tmp_path / "model.fcbm"
+    path.write_bytes(b"earlier")
+    with pytest.raises(InputError, match="overwrite"):
+        classifier.save(path)
+
+    def full_disk(_):
+        raise OSError("No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("os.fsync", full_disk)
+        with pytest.raises(OSError, match="No space"):
+            classifier.save(path, overwrite=True)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"earlier"]
+    classifier.save(path, overwrite=True)
+    assert path.read_bytes() == model_path.read_bytes()
