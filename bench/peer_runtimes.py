@@ -5,6 +5,7 @@ import logging
 import os
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import redirect_stdout
 from pathlib import Path
 
 # Set before the imports, which would otherwise report their use.
@@ -23,7 +24,7 @@ from fastcbm.benchmarks.cases import DenseNetwork
 # Takes batches of token ids, and returns the logits of the last.
 Runner = Callable[[list[np.ndarray]], np.ndarray]
 
-nncf.set_log_level(logging.ERROR)
+logging.disable(logging.WARNING)
 warnings.simplefilter("ignore")
 
 
@@ -42,16 +43,16 @@ def runners(
         yield f"torch {name}", _torch(frozen)
 
     exported, quantised = folder / "fp32.onnx", folder / "int8.onnx"
-    with torch.no_grad():
-        torch.onnx.export(dense, (example,), exported, input_names=["ids"], dynamo=False)
+    _export(dense, example, exported)
     if not held_to_avx2:  # It has no switch for the instruction set.
         yield "ONNX Runtime fp32", _onnx_runtime(exported, threads)
-        for ops in (["MatMul", "LSTM"], ["MatMul", "LSTM", "Conv"]):
-            quantize_dynamic(exported, quantised, ops, weight_type=QuantType.QInt8)
+        for weight_type in (QuantType.QInt8, QuantType.QUInt8):
+            quantize_dynamic(exported, quantised, ["MatMul", "Gemm", "LSTM", "Conv"], weight_type=weight_type)
             yield "ONNX Runtime int8", _onnx_runtime(quantised, threads)
 
     model = openvino.Core().read_model(exported)
-    int8 = nncf.quantize(model, nncf.Dataset(batches), subset_size=4, fast_bias_correction=True)
+    with redirect_stdout(None):  # Its progress bars.
+        int8 = nncf.quantize(model, nncf.Dataset(batches), subset_size=4)
     forms = [
         ("bf16" if has_bf16 else "fp32", model, "bf16" if has_bf16 else "f32"),
         ("int8", int8, "f32"),
@@ -60,6 +61,17 @@ def runners(
         # Several streams score several batches at once, which one text at a time rules out.
         for streams in {1, threads if len(example) > 1 else 1}:
             yield f"OpenVINO {name}", _openvino(form, floats, threads, streams)
+
+
+def _export(dense: DenseNetwork, example: torch.Tensor, path: Path) -> None:
+    traced = path.with_suffix(".traced")
+    with torch.no_grad():
+        torch.onnx.export(dense, (example,), traced, input_names=["ids"], dynamo=False)
+    # Folds the slices of weights into constants, without which the quantisers would pass them by.
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(path)
+    onnxruntime.InferenceSession(traced, options, ["CPUExecutionProvider"])
 
 
 def _torch(module: Callable[[torch.Tensor], torch.Tensor]) -> Runner:

@@ -136,16 +136,18 @@ FASTCBM_INLINE Floats reciprocal(Floats x) {
   return Exact ? fma(rough, fma(-x, rough, splat(1)), rough) : rough;
 }
 
-// 1 / (1 + e^(-x * slope))
 template <bool Exact>
-FASTCBM_INLINE Floats sigmoid(Floats x, float slope = 1) {
+FASTCBM_INLINE Floats tanh(Floats x) {
+#ifdef FASTCBM_HAS_ROUGH_TANH
+  if constexpr (!Exact) return rough_tanh(x);
+#endif
   const Floats clamped = min(splat(20), max(splat(-20), x));
-  return reciprocal<Exact>(1.0f + exp2<Exact>(clamped, -kLog2E * slope));
+  return fma(reciprocal<Exact>(1.0f + exp2<Exact>(clamped, -2 * kLog2E)), splat(2), splat(-1));
 }
 
 template <bool Exact>
-FASTCBM_INLINE Floats tanh(Floats x) {
-  return fma(sigmoid<Exact>(x, 2), splat(2), splat(-1));
+FASTCBM_INLINE Floats sigmoid(Floats x) {
+  return fma(tanh<Exact>(0.5f * x), splat(0.5f), splat(0.5f));
 }
 
 // Starts loading `bytes` bytes into the second-level cache.

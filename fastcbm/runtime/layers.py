@@ -45,7 +45,9 @@ class NativeLayers:
         taps = weights["conv_first_weight"].reshape(-1, embeddings.shape[1])
         gates = weights["lstm_input_weight"].reshape(-1, embeddings.shape[1])
         bias = np.concatenate([np.zeros(len(taps), np.float32), weights["lstm_bias"].ravel()])
-        projection = _C.Linear(kernels, np.concatenate([taps, gates]), bias, threads)
+        # In int8 this layer would cause most of the error, and the cache makes its speed matter little.
+        first = cpu.kernels("bf16") if precision == "int8" else kernels
+        projection = _C.Linear(first, np.concatenate([taps, gates]), bias, threads)
         affordable = CACHE_BYTES // (len(bias) * kernels.table_item_bytes)
         table = empty_table(
             kernels, min(len(embeddings), max(affordable, self.run_tokens)), len(bias)
