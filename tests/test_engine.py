@@ -83,10 +83,11 @@ def test_an_evicted_row_comes_back_the_same(precision, monkeypatch):
     weights, texts = random_weights(SMALL, 5000), random_texts([30] * 400 + [2500], 5000)
     roomy = architecture.logits(native.NativeLayers(SMALL, weights, precision, 1), texts)
     monkeypatch.setattr(native, "CACHE_BYTES", 0)
-    monkeypatch.setattr(native, "LEAST_RUN_TOKENS", 0)
+    monkeypatch.setattr(native, "RUN_TOKENS_PER_THREAD", 1024)
     tight = native.NativeLayers(SMALL, weights, precision, 1)
-    for _ in range(2):
-        assert architecture.logits(tight, texts).tobytes() == roomy.tobytes()
+    with ThreadPoolExecutor(3) as pool:  # Each needs the whole table, so they also have to wait.
+        for logits in pool.map(tight.logits, [texts] * 4):
+            assert logits.tobytes() == roomy.tobytes()
 
 
 @given(st.lists(st.integers(0, 40), min_size=1), st.integers(1, 12))

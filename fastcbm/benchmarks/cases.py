@@ -64,7 +64,7 @@ def native_call(op: str, shape: tuple[int, int], precision: Precision, threads: 
         "conv": lambda: layers.conv(next(next_tokens)),
         "lstm": lambda: layers.lstm(next(next_tokens)),
         "mix_attention": lambda: layers.mix_attention(states),
-        "model": lambda: architecture.logits(layers, next(next_batch)),
+        "model": lambda: layers.logits(next(next_batch)),
     }
     return calls[op]
 

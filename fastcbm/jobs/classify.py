@@ -14,11 +14,10 @@ from fastcbm.runtime.engine import Engine, Scores
 PREFIX = "predicted_"
 
 
-@dataclass
+@dataclass(frozen=True)
 class Tally:
     records: int = 0
     without_text: int = 0
-    tokens: int = 0
 
 
 class PredictionLines:
@@ -67,16 +66,19 @@ def classify_files(
     on_batch: Callable[[Tally], None] = lambda tally: None,
 ) -> Tally:
     check_writable(output, overwrite, inputs)
-    lines, tally = PredictionLines(engine, prefix), Tally()
+    lines, total = PredictionLines(engine, prefix), Tally()
+
+    def label(engine: Engine, batch: RecordBatch) -> tuple[bytes, Tally]:
+        lines.check_free(batch)
+        tokens = engine.model.tokenizer.encode(batch.texts(), engine.threads)
+        scores = engine.score_tokens(tokens)
+        without_text = len(tokens) - int(scores.has_tokens.sum())
+        return lines.of(batch, scores), Tally(len(tokens), without_text)
+
     with open_output(output, overwrite) as file:
-        for batch in read_batches(inputs, reading, labelled=False):
-            lines.check_free(batch)
-            tokens = engine.model.tokenizer.encode(batch.texts(), engine.threads)
-            scores = engine.score_tokens(tokens)
-            file.write(lines.of(batch, scores))
+        for written, tally in engine.stream(label, read_batches(inputs, reading, labelled=False)):
+            file.write(written)
             file.flush()
-            tally.records += len(tokens)
-            tally.without_text += len(tokens) - int(scores.has_tokens.sum())
-            tally.tokens += len(tokens.ids)
-            on_batch(tally)
-    return tally
+            total = Tally(total.records + tally.records, total.without_text + tally.without_text)
+            on_batch(total)
+    return total

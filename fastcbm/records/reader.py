@@ -13,7 +13,7 @@ from fastcbm.records.jsonl import Record, read_jsonl
 from fastcbm.records.labels import Label, clean_label
 
 BATCH_RECORDS = 4096
-BATCH_BYTES = 1 << 20
+BATCH_BYTES = 1 << 17
 
 Value = TypeVar("Value")
 

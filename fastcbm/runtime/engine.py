@@ -1,14 +1,15 @@
 """Scores texts with a model."""
 
-import os
-import threading
-from collections.abc import Sequence
+import copy
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastcbm import architecture, cpu
+from fastcbm import cpu
 from fastcbm.config import Precision, RunSettings
 from fastcbm.runtime.layers import Floats, NativeLayers
 from fastcbm.runtime.model import Model
@@ -17,12 +18,8 @@ from fastcbm.text.batch import Batch
 # Each text holds some 15 KB of features while it is scored, however short it is.
 RUN_TEXTS = 1024
 
-# One batch at a time: it uses all the threads, and the next would evict its rows from the cache.
-# Holding the lock across a fork hands the child a cache that nobody was changing.
-_scoring = threading.Lock()
-os.register_at_fork(
-    before=_scoring.acquire, after_in_parent=_scoring.release, after_in_child=_scoring.release
-)
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @dataclass(slots=True)
@@ -59,11 +56,37 @@ class Engine:
         return self.score_tokens(self.model.tokenizer.encode(texts, self.threads))
 
     def score_tokens(self, texts: Batch) -> Scores:
-        parts = []
-        for run in texts.runs(self.layers.run_tokens, RUN_TEXTS):
-            with _scoring:
-                parts.append(architecture.logits(self.layers, run))
+        parts = list(map(self.layers.logits, texts.runs(self.layers.run_tokens, RUN_TEXTS)))
         scores = Scores(self.layers.concatenate(parts), texts.offsets[1:] > texts.offsets[:-1])
         if np.count_nonzero(scores.has_tokens) < len(texts):
             scores.logits[~scores.has_tokens] = self._prior_logits
         return scores
+
+    def stream(self, work: Callable[[Self, Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """`work(engine, item)` for each item, in order.
+
+        All threads share the first item, so that its result comes soon. Then each takes items of
+        its own: none waits for another, or for the Python that reads and writes.
+        """
+        items = iter(items)
+        for first in items:
+            yield work(self, first)
+            if self.threads > 1:
+                yield from self._stream_on_workers(work, items)
+
+    def _stream_on_workers(self, work: Callable[[Self, Item], Result], items: Iterator[Item]) -> Iterator[Result]:
+        from concurrent.futures import Future, ThreadPoolExecutor
+
+        single = copy.copy(self)
+        single.threads, single.layers = 1, self.layers.on_one_thread()
+        pending: deque[Future[Result]] = deque()
+        pool = ThreadPoolExecutor(self.threads)
+        try:
+            for item in items:
+                pending.append(pool.submit(work, single, item))
+                while pending and (len(pending) > 2 * self.threads or pending[0].done()):
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)

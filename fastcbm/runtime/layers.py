@@ -1,12 +1,13 @@
 """The network's layers on the native CPU kernels, over numpy arrays."""
 
+import copy
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastcbm import _C, cpu
+from fastcbm import _C, architecture, cpu
 from fastcbm.architecture import Weights
 from fastcbm.config import NetworkConfig, Precision
 from fastcbm.runtime.token_cache import TokenCache, empty_table
@@ -15,8 +16,8 @@ from fastcbm.text.batch import Batch
 Floats = NDArray[np.float32]
 
 CACHE_BYTES = 192 << 20
-LEAST_RUN_TOKENS = 8192
-RUN_TOKENS_PER_THREAD = 1024
+RUN_TOKENS_PER_THREAD = 4096
+MOST_RUN_TOKENS = 32768
 
 
 class Tokens(NamedTuple):
@@ -34,7 +35,7 @@ class NativeLayers:
         self, config: NetworkConfig, weights: Weights, precision: Precision, threads: int
     ) -> None:
         self.config = config
-        self.run_tokens = max(LEAST_RUN_TOKENS, RUN_TOKENS_PER_THREAD * threads)
+        self.run_tokens = min(RUN_TOKENS_PER_THREAD * threads, MOST_RUN_TOKENS)
         self._threads = threads
         self._local_width = len(config.conv_windows) * config.channels
         self._attended_width = config.heads * config.head_width
@@ -73,8 +74,20 @@ class NativeLayers:
         exact = cpu.kernels("fp32")
         self._output = _C.Linear(exact, weights["output_weight"], weights["output_bias"], threads)
 
+    def on_one_thread(self) -> Self:
+        """The same weights and cache, for callers that bring their own threads."""
+        single = copy.copy(self)
+        single._threads, single.run_tokens = 1, RUN_TOKENS_PER_THREAD
+        return single
+
+    def logits(self, texts: Batch) -> Floats:
+        try:
+            return architecture.logits(self, texts)
+        finally:
+            self._cache.release()
+
     def embed(self, windows: Batch) -> Tokens:
-        return Tokens(self._cache.rows(windows.ids, self._threads), windows.offsets)
+        return Tokens(self._cache.hold(windows.ids, self._threads), windows.offsets)
 
     def conv(self, tokens: Tokens) -> Floats:
         pooled = np.empty((len(tokens.offsets) - 1, self._local_width), np.float32)

@@ -1,5 +1,8 @@
 """The first layer as a lookup: each token's projection is computed once and kept while in use."""
 
+import os
+import threading
+import weakref
 from typing import Any
 
 import numpy as np
@@ -7,11 +10,13 @@ from numpy.typing import NDArray
 
 from fastcbm import _C
 
+Rows = NDArray[np.int32]
+
 _CACHE_LINE = 64
 
 
 def empty_table(kernels: _C.Kernels, rows: int, width: int) -> NDArray[Any]:
-    """Rows for the kernels to read, on cache-line boundaries. Memory is taken as they are written."""
+    """Rows for the kernels, on cache-line boundaries. Memory is taken as they are written."""
     size = rows * width * kernels.table_item_bytes
     memory = np.empty(size + _CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE
@@ -20,11 +25,13 @@ def empty_table(kernels: _C.Kernels, rows: int, width: int) -> NDArray[Any]:
 
 
 class TokenCache:
-    """Evicts the least recently used rows. One call may ask for as many tokens as there are rows."""
+    """Evicts the least recently used rows that no thread is reading.
 
-    def __init__(
-        self, embeddings: NDArray[Any], projection: _C.Linear, table: NDArray[Any]
-    ) -> None:
+    Its updates are so ordered that Ctrl-C or a fork between two of them can waste a row, but
+    never leave a wrong one.
+    """
+
+    def __init__(self, embeddings: NDArray[Any], projection: _C.Linear, table: NDArray[Any]) -> None:
         self._embeddings = embeddings
         self._projection = projection
         self._table = table
@@ -33,38 +40,61 @@ class TokenCache:
         self._last_use = np.zeros(len(table), np.int64)
         self._free = np.arange(len(table), dtype=np.int32)
         self._clock = 0
+        self.forget_threads()
+        _caches.add(self)
 
-    def rows(self, ids: NDArray[np.int32], threads: int) -> NDArray[np.int32]:
-        """Where the table holds each token's row, until the next call."""
-        self._clock += 1
-        rows = self._row_of.take(ids)
-        missing = rows < 0
-        if np.count_nonzero(missing):
-            self._last_use[rows[~missing]] = self._clock
-            # np.unique would import numpy.ma, which takes as long as loading the model.
-            self._fill(np.fromiter(set(ids[missing].tolist()), np.int32), threads)
-            rows = self._row_of.take(ids)
-        self._last_use.put(rows, self._clock)
+    def forget_threads(self) -> None:
+        self._changed = threading.Condition()
+        self._held: dict[int, Rows] = {}
+
+    def hold(self, ids: NDArray[np.int32], threads: int) -> Rows:
+        """Each token's row, which stays put until this thread's next `hold` or `release`.
+
+        One call may ask for as many tokens as the table has rows.
+        """
+        self.release()
+        with self._changed:
+            while np.count_nonzero(missing := (rows := self._row_of.take(ids)) < 0):
+                # np.unique would import numpy.ma, which takes as long as loading the model.
+                tokens = np.fromiter(set(ids[missing].tolist()), np.int32)
+                if self._make_room(len(tokens), keep=rows[~missing]):
+                    self._fill(tokens, threads)
+                else:
+                    self._changed.wait()
+            self._clock += 1
+            self._last_use.put(rows, self._clock)
+            self._held[threading.get_ident()] = rows
         return rows
 
+    def release(self) -> None:
+        if self._held.pop(threading.get_ident(), None) is not None:
+            with self._changed:
+                self._changed.notify_all()
+
     def _fill(self, tokens: NDArray[np.int32], threads: int) -> None:
-        if len(tokens) > len(self._free):
-            self._evict(len(tokens) - len(self._free))
-        rows = self._free[: len(tokens)]
-        self._projection.fill_table(
-            self._embeddings[tokens].astype(np.float32), self._table, rows, threads
-        )
-        # In this order, Ctrl-C between two lines can waste a row but never leave a wrong one.
+        rows, self._free = self._free[: len(tokens)], self._free[len(tokens) :]
+        vectors = self._embeddings[tokens].astype(np.float32)
+        self._projection.fill_table(vectors, self._table, rows, threads)
         self._token_of[rows] = tokens
-        self._free = self._free[len(tokens) :]
         self._row_of[tokens] = rows
 
-    def _evict(self, needed: int) -> None:
-        idle = self._last_use < self._clock
-        idle[self._free] = False
+    def _make_room(self, count: int, keep: Rows) -> bool:
+        needed = count - len(self._free)
+        if needed <= 0:
+            return True
+        idle = np.ones(len(self._table), bool)
+        for rows in (self._free, keep, *self._held.copy().values()):
+            idle[rows] = False
         candidates = np.flatnonzero(idle).astype(np.int32)
+        if len(candidates) < needed:
+            return False
         # Freeing some spare rows spreads the cost of this search over many small batches.
         count = min(len(candidates), needed + len(self._table) // 64)
         oldest = candidates[self._last_use[candidates].argpartition(count - 1)[:count]]
         self._row_of[self._token_of[oldest]] = -1
         self._free = np.concatenate([self._free, oldest])
+        return True
+
+
+_caches: weakref.WeakSet[TokenCache] = weakref.WeakSet()
+os.register_at_fork(after_in_child=lambda: [cache.forget_threads() for cache in _caches])
