@@ -77,7 +77,8 @@ void lstm_direction(const LstmCall& call, int direction, const int64_t* group, i
         for (int r = row; r < row + count; ++r) {
           prefetch(next_input[r] + turn * kPanelColumns, kPanelColumns * sizeof(TableItem));
           __builtin_prefetch(output[r] + unit, 1);
-          for (int gate = 0; gate < kGates; ++gate) __builtin_prefetch(input[r] + gate * hidden + unit);
+          for (int gate = 0; gate < kGates; ++gate)
+            __builtin_prefetch(input[r] + gate * hidden + unit);
         }
         if (step > 0) multiply<P>(h + row * hidden, hidden, count, panel, sums[row]);
       }

@@ -18,7 +18,8 @@ FASTCBM_INLINE Ints dot_int8(Ints sum, Words a, Words b) {
 FASTCBM_INLINE Words load_high_halves(const uint16_t* from) {
   const __m256i halves = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from));
   constexpr Words kSpread = Words{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} << 16;
-  return Words(_mm512_maskz_permutexvar_epi16(0xAAAAAAAA, __m512i(kSpread), _mm512_castsi256_si512(halves)));
+  return Words(
+      _mm512_maskz_permutexvar_epi16(0xAAAAAAAA, __m512i(kSpread), _mm512_castsi256_si512(halves)));
 }
 FASTCBM_INLINE void store_high_halves(uint16_t* to, Words x) {
   _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm512_cvtepi32_epi16(__m512i(x >> 16)));
@@ -31,12 +32,22 @@ FASTCBM_INLINE void store_low_bytes(uint8_t* to, Words x) {
 // on i / 7, and the last is flat at 1.
 #define FASTCBM_HAS_ROUGH_TANH
 FASTCBM_INLINE Floats rough_tanh(Floats x) {
-  alignas(64) static constexpr float kSlopes[32] = {0.99870, 0.97830, 0.92141, 0.83596, 0.73307, 0.62393, 0.51767, 0.42050, 0.33573, 0.26438, 0.20594, 0.15906, 0.12205, 0.09318, 0.07087, 0.05374, 0.04066, 0.03071, 0.02317, 0.01746, 0.01315, 0.00990, 0.00745, 0.00560, 0.00421, 0.00317, 0.00238, 0.00179, 0.00135, 0.00101, 0.00076, 0.00000};
-  alignas(64) static constexpr float kIntercepts[32] = {0.00000, 0.00178, 0.01427, 0.04500, 0.09654, 0.16672, 0.25015, 0.34028, 0.43098, 0.51751, 0.59671, 0.66693, 0.72765, 0.77914, 0.82212, 0.85756, 0.88649, 0.90991, 0.92875, 0.94382, 0.95582, 0.96533, 0.97285, 0.97878, 0.98344, 0.98710, 0.98996, 0.99220, 0.99394, 0.99530, 0.99636, 1.00000};
+  alignas(64) static constexpr float kSlopes[32] = {
+      0.99870, 0.97830, 0.92141, 0.83596, 0.73307, 0.62393, 0.51767, 0.42050,
+      0.33573, 0.26438, 0.20594, 0.15906, 0.12205, 0.09318, 0.07087, 0.05374,
+      0.04066, 0.03071, 0.02317, 0.01746, 0.01315, 0.00990, 0.00745, 0.00560,
+      0.00421, 0.00317, 0.00238, 0.00179, 0.00135, 0.00101, 0.00076, 0.00000};
+  alignas(64) static constexpr float kIntercepts[32] = {
+      0.00000, 0.00178, 0.01427, 0.04500, 0.09654, 0.16672, 0.25015, 0.34028,
+      0.43098, 0.51751, 0.59671, 0.66693, 0.72765, 0.77914, 0.82212, 0.85756,
+      0.88649, 0.90991, 0.92875, 0.94382, 0.95582, 0.96533, 0.97285, 0.97878,
+      0.98344, 0.98710, 0.98996, 0.99220, 0.99394, 0.99530, 0.99636, 1.00000};
   constexpr int kSmallerMagnitude = 0b1010;
   const Floats size = _mm512_range_ps(x, _mm512_set1_ps(31 / 7.0f), kSmallerMagnitude);
   const __m512i segment = __m512i(fma(size, _mm512_set1_ps(7), _mm512_set1_ps(0x1.8p23f)));
-  const Floats slope = _mm512_permutex2var_ps(_mm512_load_ps(kSlopes), segment, _mm512_load_ps(kSlopes + 16));
-  const Floats intercept = _mm512_permutex2var_ps(_mm512_load_ps(kIntercepts), segment, _mm512_load_ps(kIntercepts + 16));
+  const Floats slope =
+      _mm512_permutex2var_ps(_mm512_load_ps(kSlopes), segment, _mm512_load_ps(kSlopes + 16));
+  const Floats intercept = _mm512_permutex2var_ps(_mm512_load_ps(kIntercepts), segment,
+                                                  _mm512_load_ps(kIntercepts + 16));
   return Floats(Words(fma(slope, size, intercept)) | (Words(x) & 0x80000000));
 }
