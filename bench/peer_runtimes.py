@@ -47,7 +47,9 @@ def runners(
     if not held_to_avx2:  # It has no switch for the instruction set.
         yield "ONNX Runtime fp32", _onnx_runtime(exported, threads)
         for weight_type in (QuantType.QInt8, QuantType.QUInt8):
-            quantize_dynamic(exported, quantised, ["MatMul", "Gemm", "LSTM", "Conv"], weight_type=weight_type)
+            quantize_dynamic(
+                exported, quantised, ["MatMul", "Gemm", "LSTM", "Conv"], weight_type=weight_type
+            )
             yield "ONNX Runtime int8", _onnx_runtime(quantised, threads)
 
     model = openvino.Core().read_model(exported)

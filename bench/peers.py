@@ -51,9 +51,9 @@ def best_peers(
     import peer_runtimes
 
     from fastcbm.benchmarks.cases import DenseNetwork
-    from fastcbm.nn.network import Network
+    from fastcbm.nn.reference import ReferenceNetwork
 
-    network = Network.from_weights(classifier.model.config, classifier.model.weights)
+    network = ReferenceNetwork.from_weights(classifier.model.config, classifier.model.weights)
     dense = DenseNetwork(network).eval().requires_grad_(False)
     best: dict[str, tuple[float, Entry]] = {}
     for batches in shapes:

@@ -7,7 +7,9 @@ from numpy.typing import NDArray
 _Floats = NDArray[np.float32]
 _Rows = NDArray[np.int32]
 _Offsets = NDArray[np.int64]
-_Table = NDArray[Any]
+_Items = NDArray[Any]  # float32, or bf16 as uint16
+
+LSTM_FACTORS: int
 
 class Splitter:
     def __init__(self, lowercase: bool, strip_accents: bool, symbols_alone: bool) -> None: ...
@@ -35,10 +37,10 @@ def supported_builds() -> list[Build]: ...
 
 class Linear:
     def __init__(
-        self, kernels: Kernels, weight: _Floats, bias: _Floats, threads: int, /
+        self, kernels: Kernels, weight: _Items, bias: _Floats | None, threads: int, /
     ) -> None: ...
-    def apply(self, x: _Floats, out: _Floats, threads: int, /) -> None: ...
-    def fill_table(self, x: _Floats, table: _Table, rows: _Rows, threads: int, /) -> None: ...
+    def apply(self, x: _Items, out: _Items, threads: int, /) -> None: ...
+    def fill_table(self, x: _Floats, table: _Items, rows: _Rows, threads: int, /) -> None: ...
 
 class Conv:
     def __init__(
@@ -52,13 +54,28 @@ class Conv:
         /,
     ) -> None: ...
     def apply(
-        self, table: _Table, rows: _Rows, offsets: _Offsets, pooled: _Floats, threads: int, /
+        self,
+        table: _Items,
+        rows: _Rows,
+        offsets: _Offsets,
+        pooled: _Floats,
+        threads: int,
+        /,
+        winners: _Rows | None = None,
     ) -> None: ...
 
 class Lstm:
     def __init__(self, kernels: Kernels, recurrent_weight: _Floats, threads: int, /) -> None: ...
     def apply(
-        self, table: _Table, rows: _Rows, offsets: _Offsets, x: _Floats, threads: int, /
+        self,
+        table: _Items,
+        rows: _Rows,
+        offsets: _Offsets,
+        x: _Floats,
+        threads: int,
+        /,
+        factors: _Items | None = None,
+        previous: _Items | None = None,
     ) -> None: ...
 
 class MixAttention:
@@ -73,4 +90,13 @@ class MixAttention:
         received: _Floats | None,
         threads: int,
         /,
+        queries_keys: _Items | None = None,
+        summaries: _Floats | None = None,
     ) -> None: ...
+
+# Arrays in the order of csrc/bindings/: what the forward pass had, then the gradients to fill.
+def conv_backward(
+    kernels: Kernels, windows: Sequence[int], /, *arrays_then_threads: _Items | int
+) -> None: ...
+def lstm_backward(kernels: Kernels, /, *arrays_then_threads: _Items | int) -> None: ...
+def mix_attention_backward(kernels: Kernels, /, *arrays_then_threads: _Items | int) -> None: ...

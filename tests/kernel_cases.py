@@ -9,6 +9,7 @@ from fastcbm.text.batch import offsets_of
 
 # The largest error, as a share of the largest value: a few roundings of each format.
 TOLERANCE = {"fp32": 2**-17, "bf16": 2**-6, "int8": 2**-4.5}
+WIDTH = 24
 LENGTHS = {
     "short": [3, 0, 1, 2, 4, 5, 6, 0],
     "tile edges": [7, 11, 12, 13, 15, 16, 17, 23, 24, 25, 31, 32, 33, 47, 48, 49, 63, 64, 65, 97],
@@ -53,3 +54,30 @@ def assert_close(actual, expected, precision, slack=1):
     if expected.numel():
         error = (actual - expected).abs().max()
         assert error <= slack * TOLERANCE[precision] * expected.abs().max()  # False for NaN.
+
+
+def conv_weights(windows, deep, channels):
+    return (
+        random(sum(windows), channels, WIDTH, scale=WIDTH**-0.5),
+        random(len(windows), channels),
+        random(deep, 2, channels, channels, scale=channels**-0.5),
+        random(deep, channels),
+    )
+
+
+def lstm_weights(hidden):
+    return (
+        random(2, 4 * hidden, WIDTH, scale=WIDTH**-0.5),
+        random(2, 4 * hidden, hidden, scale=hidden**-0.5),
+        random(2, 4 * hidden, scale=0.5),
+    )
+
+
+def mix_attention_weights(heads, head_width, width):
+    mixing = random(heads, heads, scale=heads**-0.5)
+    mixing[0] = -mixing[0].abs()
+    return (
+        random(3, heads * head_width, width, scale=width**-0.5),
+        random(3, heads * head_width, scale=0.3),
+        mixing,
+    )

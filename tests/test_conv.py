@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 import torch
 from kernel_cases import (
+    WIDTH,
     assert_close,
+    conv_weights,
     every_batch,
     every_precision,
     floats,
@@ -16,17 +18,6 @@ from fastcbm import _C, cpu
 from fastcbm.ops import reference
 from fastcbm.ops.padding import pad
 
-WIDTH = 24
-
-
-def weights(windows, deep, channels):
-    return (
-        random(sum(windows), channels, WIDTH, scale=WIDTH**-0.5),
-        random(len(windows), channels),
-        random(deep, 2, channels, channels, scale=channels**-0.5),
-        random(deep, channels),
-    )
-
 
 @every_precision
 @every_batch
@@ -34,7 +25,7 @@ def weights(windows, deep, channels):
     ("windows", "deep", "channels"), [((2, 3, 4, 5), 3, 256), ((1, 7), 2, 80), ((3,), 0, 16)]
 )
 def test_conv(isa, precision, lengths, windows, deep, channels):
-    first, *rest = weights(windows, deep, channels)
+    first, *rest = conv_weights(windows, deep, channels)
     vectors, (offsets, rows) = random(40, WIDTH), ragged(lengths)
     expected = reference.conv(*pad(vectors[rows], torch.tensor(offsets)), windows, first, *rest)
 
@@ -47,7 +38,7 @@ def test_conv(isa, precision, lengths, windows, deep, channels):
 
 
 def test_the_reference_is_the_formula():
-    first, first_bias, second, second_bias = weights((2, 3), 1, 16)
+    first, first_bias, second, second_bias = conv_weights((2, 3), 1, 16)
     x = random(2, WIDTH)
     extended = torch.cat([x, torch.zeros(3, WIDTH)])
 
@@ -76,7 +67,7 @@ def test_the_reference_is_the_formula():
     ],
 )
 def test_the_binding_refuses_what_would_read_or_write_astray(change, message):
-    conv = _C.Conv(cpu.kernels("fp32"), [2], *map(floats, weights([2], 1, 16)[1:]), 1)
+    conv = _C.Conv(cpu.kernels("fp32"), [2], *map(floats, conv_weights([2], 1, 16)[1:]), 1)
     good = {
         "table": np.zeros((4, 32), np.float32),
         "rows": np.int32([0, 3]),

@@ -14,7 +14,7 @@ import fastcbm
 from fastcbm import architecture, cpu
 from fastcbm.config import NetworkConfig, RunSettings
 from fastcbm.errors import InputError
-from fastcbm.nn.network import Network
+from fastcbm.nn.reference import ReferenceNetwork
 from fastcbm.runtime import layers as native
 from fastcbm.runtime.engine import resolve_precision
 from fastcbm.text.batch import Batch, offsets_of
@@ -23,7 +23,7 @@ SMALL = NetworkConfig(channels=80, hidden=48, heads=4, head_width=16)
 
 
 def random_weights(config, vocabulary=500):
-    network = Network(config, torch.randn(vocabulary, 50), classes=5)
+    network = ReferenceNetwork(config, torch.randn(vocabulary, 50), classes=5)
     return {
         name: (weight + 0.02 * torch.randn_like(weight)).numpy()
         for name, weight in network.state_dict().items()
@@ -40,7 +40,7 @@ def random_texts(lengths, vocabulary=500):
 @every_precision
 def test_the_whole_model_holds_to_the_reference(isa, precision):
     weights, texts = random_weights(NetworkConfig()), random_texts([1, 0, 6, 45, 513, 2])
-    expected = Network.from_weights(NetworkConfig(), weights).double().eval()(texts)
+    expected = ReferenceNetwork.from_weights(NetworkConfig(), weights).double().eval()(texts)
     layers = native.NativeLayers(NetworkConfig(), weights, precision, 2)
     assert_close(architecture.logits(layers, texts), expected, precision)
 
@@ -48,7 +48,7 @@ def test_the_whole_model_holds_to_the_reference(isa, precision):
 def test_windows_combine_by_max_and_by_weighted_mean():
     config = replace(SMALL, window_tokens=4)
     weights, text = random_weights(config), random_texts([10])
-    network = Network.from_weights(config, weights).double().eval()
+    network = ReferenceNetwork.from_weights(config, weights).double().eval()
     local, attended = architecture.branches(
         network, network.embed(Batch(text.ids, np.array([0, 3, 6, 10])))
     )

@@ -1,10 +1,12 @@
 import pytest
 import torch
 from kernel_cases import (
+    WIDTH,
     assert_close,
     every_batch,
     every_precision,
     floats,
+    lstm_weights,
     poisoned,
     ragged,
     random,
@@ -15,19 +17,9 @@ from fastcbm import _C, cpu
 from fastcbm.ops import reference
 from fastcbm.ops.padding import pad
 
-WIDTH = 24
-
-
-def weights(hidden):
-    return (
-        random(2, 4 * hidden, WIDTH, scale=WIDTH**-0.5),
-        random(2, 4 * hidden, hidden, scale=hidden**-0.5),
-        random(2, 4 * hidden, scale=0.5),
-    )
-
 
 def check(precision, lengths, hidden, vectors):
-    inputs, recurrent, bias = weights(hidden)
+    inputs, recurrent, bias = lstm_weights(hidden)
     offsets, rows = ragged(lengths)
     padded, mask = pad(vectors[rows], torch.tensor(offsets))
     expected = reference.lstm(padded, mask, inputs, recurrent, bias)[mask]
@@ -51,7 +43,7 @@ def test_saturated_gates(isa, precision):
 
 
 def test_the_reference_is_torch_s_lstm_on_each_text_alone():
-    inputs, recurrent, bias = weights(16)
+    inputs, recurrent, bias = lstm_weights(16)
     module = torch.nn.LSTM(WIDTH, 16, bidirectional=True).double().requires_grad_(False)
     for direction, stock in enumerate(module.all_weights):
         for target, source in zip(stock, (inputs, recurrent, bias, 0 * bias), strict=True):

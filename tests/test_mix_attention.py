@@ -5,6 +5,7 @@ from kernel_cases import (
     every_batch,
     every_precision,
     floats,
+    mix_attention_weights,
     poisoned,
     ragged,
     random,
@@ -13,16 +14,6 @@ from kernel_cases import (
 from fastcbm import _C, cpu
 from fastcbm.ops import reference
 from fastcbm.ops.padding import pad
-
-
-def weights(heads, head_width, width):
-    mixing = random(heads, heads, scale=heads**-0.5)
-    mixing[0] = -mixing[0].abs()
-    return (
-        random(3, heads * head_width, width, scale=width**-0.5),
-        random(3, heads * head_width, scale=0.3),
-        mixing,
-    )
 
 
 def check(precision, lengths, parameters):
@@ -41,18 +32,18 @@ def check(precision, lengths, parameters):
 @every_batch
 @pytest.mark.parametrize("shape", [(8, 64, 256), (3, 16, 48), (5, 80, 16)], ids=str)
 def test_mix_attention(isa, precision, lengths, shape):
-    for actual, expected in check(precision, lengths, weights(*shape)):
+    for actual, expected in check(precision, lengths, mix_attention_weights(*shape)):
         assert_close(actual, expected, precision)
 
 
 def test_scores_far_beyond_the_range_of_exp(isa):
-    weight, bias, mixing = weights(4, 16, 32)
+    weight, bias, mixing = mix_attention_weights(4, 16, 32)
     for actual, expected in check("fp32", [5, 70], (weight, bias, 300 * mixing)):
         assert_close(actual, expected, "fp32", slack=30)
 
 
 def test_the_reference_is_attention_over_mixed_queries():
-    weight, bias, mixing = weights(4, 16, 32)
+    weight, bias, mixing = mix_attention_weights(4, 16, 32)
     x = random(9, 32)
     q, k, v = (x @ weight.mT + bias[:, None]).unbind()
     mixed = q * mixing.repeat_interleave(16, 1)[:, None]

@@ -8,7 +8,12 @@
 #include "cpu/linear.h"
 #include "cpu/conv.h"
 #include "cpu/lstm.h"
+#include "cpu/mix_scores.h"
 #include "cpu/mix_attention.h"
+#include "cpu/table_gradient.h"
+#include "cpu/conv_backward.h"
+#include "cpu/lstm_backward.h"
+#include "cpu/mix_attention_backward.h"
 // clang-format on
 
 template <class P>
@@ -24,5 +29,13 @@ constexpr Kernels kKernels = {
     .mix_attention = mix_attention<P>,
 };
 
-extern const Build kBuild = {kIsa,           kHasBf16Dot,    kHasInt8Dot,
-                             kKernels<Fp32>, kKernels<Bf16>, kKernels<Int8>};
+template <class P>
+constexpr Kernels with_backward(Kernels kernels = kKernels<P>) {
+  kernels.conv_backward = conv_backward<P>;
+  kernels.lstm_backward = lstm_backward<P>;
+  kernels.mix_attention_backward = mix_attention_backward<P>;
+  return kernels;
+}
+
+extern const Build kBuild = {
+    kIsa, kHasBf16Dot, kHasInt8Dot, with_backward<Fp32>(), with_backward<Bf16>(), kKernels<Int8>};

@@ -104,6 +104,23 @@ FASTCBM_INLINE float* pooled_of(const ConvCall& call, int64_t text, int branch) 
   return call.pooled + (text * call.branches + branch) * call.channels;
 }
 
+// The winners that go with `pooled`, or null if nobody wants them.
+FASTCBM_INLINE int32_t* winners_of(const ConvCall& call, const float* pooled) {
+  return call.winners ? call.winners + (pooled - call.pooled) : nullptr;
+}
+
+FASTCBM_INLINE int32_t* start_pooling(const ConvCall& call, const ConvTask& task, float* pooled,
+                                      float least) {
+  std::fill(pooled + task.first_channel, pooled + task.last_channel, least);
+  int32_t* winners = winners_of(call, pooled);
+  if (winners) std::fill(winners + task.first_channel, winners + task.last_channel, 0);
+  return winners;
+}
+
+FASTCBM_INLINE void record_winners(int32_t* winners, Ints wins, Ints positions) {
+  store(reinterpret_cast<uint32_t*>(winners), Words(wins ? positions : load_as<Ints>(winners)));
+}
+
 template <class P>
 void plain_branch(const ConvCall& call, const ConvTask& task) {
   constexpr int kAhead = 6;
@@ -111,14 +128,17 @@ void plain_branch(const ConvCall& call, const ConvTask& task) {
   const int64_t task_end = call.texts.offsets[task.last_text];
   for (int64_t text = task.first_text; text < task.last_text; ++text) {
     float* pooled = pooled_of(call, text, task.branch);
-    std::fill(pooled + task.first_channel, pooled + task.last_channel, 0.0f);
-    const int64_t end = call.texts.offsets[text + 1];
-    for (int64_t token = call.texts.offsets[text]; token < end; ++token) {
+    int32_t* winners = start_pooling(call, task, pooled, 0);
+    const int64_t start = call.texts.offsets[text], end = call.texts.offsets[text + 1];
+    for (int64_t token = start; token < end; ++token) {
       if (token + kAhead < task_end) first.prefetch_token(token + kAhead);
-      first.each(token, end, task.first_channel, task.last_channel,
-                 [&](int channel, Floats values) {
-                   store(pooled + channel, max(load(pooled + channel), values));
-                 });
+      first.each(
+          token, end, task.first_channel, task.last_channel, [&](int channel, Floats values) {
+            const Floats best = load(pooled + channel);
+            if (winners)
+              record_winners(winners + channel, values > best, int32_t(token - start) + Ints{});
+            store(pooled + channel, max(best, values));
+          });
     }
   }
 }
@@ -152,6 +172,7 @@ class DeepBranch {
   struct Pair {
     float* pooled;
     float step;
+    int32_t position;
     bool whole;  // False at the odd end of a text, which has no second output.
   };
 
@@ -161,7 +182,7 @@ class DeepBranch {
 
   void add_text(int64_t text) {
     float* pooled = pooled_of(call_, text, task_.branch);
-    std::fill(pooled + task_.first_channel, pooled + task_.last_channel, -kInfinity);
+    start_pooling(call_, task_, pooled, -kInfinity);
     const int channels = channels_;
     const int64_t start = call_.texts.offsets[text], end = call_.texts.offsets[text + 1];
     float *d0 = maps_, *d1 = d0 + channels, *d2 = d1 + channels;
@@ -178,7 +199,7 @@ class DeepBranch {
         encode<P>(shared + c, middle, 2 * per_step, kRectifiedZero);  // no sign: half the step
         encode<P>(after + c, load(d2 + c) - middle, per_step, kSignedZero);
       }
-      pairs_[count_++] = {pooled, step, token + 1 < end};
+      pairs_[count_++] = {pooled, step, int32_t(token - start), token + 1 < end};
       if (count_ == kConvPairs) pool_pairs(token + 2);
       std::swap(d0, d2);
       largest0 = largest2;
@@ -208,14 +229,18 @@ class DeepBranch {
         scales[kShared] *= 0.5f;
         for (int i = 0; i < count_;) {
           float* const pooled = pairs_[i].pooled;
+          int32_t* const winners = P::kQuantised ? nullptr : winners_of(call_, pooled);
           Floats best = load(pooled + channel);
           for (; i < count_ && pairs_[i].pooled == pooled; ++i) {
             Floats own = load(sums[kBefore][i] + lane), after = load(sums[kAfter][i] + lane);
             if constexpr (P::kQuantised) own *= scales[kBefore], after *= scales[kAfter];
+            const Floats before = own, shared = load(sums[kShared][i] + lane);
             if (pairs_[i].whole) own = max(own, after);
-            const Floats shared = load(sums[kShared][i] + lane);
-            best = max(best, P::kQuantised ? fma(shared, scales[kShared], own) * pairs_[i].step
-                                           : shared + own);
+            const Floats y =
+                P::kQuantised ? fma(shared, scales[kShared], own) * pairs_[i].step : shared + own;
+            if (winners)
+              record_winners(winners + channel, y > best, pairs_[i].position - (own > before));
+            best = max(best, y);
           }
           store(pooled + channel, best);
         }

@@ -48,17 +48,29 @@ struct Table {
   const int32_t* rows;
 };
 
+// A matrix of [rows, depth] in fp32 or bf16, as it lies in memory. One of its strides is 1.
+struct Strided {
+  const void* data;
+  bool bf16;
+  int64_t row_stride;
+  int64_t depth_stride;
+};
+
 struct LinearCall {
   const Matrix* weight;
-  const float* bias;
-  const float* x;
-  int64_t x_stride;
-  int width;
+  const float* bias = nullptr;
+  Strided x;
   int64_t count;
+  int64_t width;
   void* out;
   int64_t out_stride;
-  const int32_t* table_rows;  // If given, `out` is a table and row i goes to table_rows[i].
+  bool out_bf16 = false;
+  bool accumulate = false;            // Add to `out`, which is fp32.
+  const int32_t* out_rows = nullptr;  // If given, row i goes to out_rows[i].
 };
+
+// In the calls below, what is marked "saved" is for the backward pass, and may be null. An untyped
+// array is fp32 in fp32, else bf16.
 
 struct ConvCall {
   Table table;  // a row: [sum of windows, channels]
@@ -70,7 +82,17 @@ struct ConvCall {
   const float* first_bias;
   const Matrix* second_weight;
   const float* second_bias;
-  float* pooled;  // [texts, branches, channels]
+  float* pooled;     // [texts, branches, channels]
+  int32_t* winners;  // saved: where in its text each pooled value came from
+};
+
+struct ConvGradients {
+  const float* pooled;         // in: zero where the pooled value was
+  const float* second_weight;  // in: the weight itself, [deep branches, 2, channels, channels]
+  void* table;
+  int64_t table_rows;
+  float* first_bias;  // [texts, branches, channels], for the caller to sum
+  float* second_weight_gradient;
 };
 
 struct LstmCall {
@@ -78,7 +100,18 @@ struct LstmCall {
   Texts texts;
   int hidden;
   const Matrix* recurrent_weight;
-  float* x;  // [tokens, hidden]
+  float* x;        // [tokens, hidden]
+  void* factors;   // saved: [tokens, 2, kLstmFactors * hidden], see lstm_backward.h
+  void* previous;  // saved: [tokens, 2, hidden], the state that each token met
+};
+constexpr int kLstmFactors = 6;
+
+struct LstmGradients {
+  const float* x;                 // in
+  const float* recurrent_weight;  // in: the weight itself
+  void* table;
+  int64_t table_rows;
+  float* recurrent_weight_gradient;
 };
 
 struct MixAttentionCall {
@@ -92,12 +125,22 @@ struct MixAttentionCall {
   const float* mixing;  // [heads, heads]
   float* pooled;        // [texts, heads, head_width]
   float* received;      // [tokens, heads], or null
+  void* queries_keys;   // saved: [tokens, 2, heads, head_width]
+  float* summaries;     // saved: [texts, heads, width], what the value projection was given
+};
+
+struct MixAttentionGradients {
+  const float* summaries;  // in
+  const float* received;   // in
+  float* x;                // what reaches x through the summaries
+  void* queries_keys;
+  float* mixing;  // [texts, heads, heads], for the caller to sum
 };
 
 // One precision on one instruction set.
 struct Kernels {
   int table_item_bytes;
-  Matrix (*pack_linear)(const float* weight, int outputs, int inputs, int threads);
+  Matrix (*pack_linear)(Strided weight, int outputs, int inputs, int threads);
   void (*linear)(const LinearCall&, int threads);
   Matrices (*pack_conv)(const float* second_weight, int deep_branches, int channels, int threads);
   void (*conv)(const ConvCall&, int threads);
@@ -106,6 +149,11 @@ struct Kernels {
   Matrices (*pack_mix_attention)(const float* weight, int heads, int head_width, int width,
                                  int threads);
   void (*mix_attention)(const MixAttentionCall&, int threads);
+  // These are null in int8, and read no packed weight.
+  void (*conv_backward)(const ConvCall&, const ConvGradients&, int threads) = nullptr;
+  void (*lstm_backward)(const LstmCall&, const LstmGradients&, int threads) = nullptr;
+  void (*mix_attention_backward)(const MixAttentionCall&, const MixAttentionGradients&,
+                                 int threads) = nullptr;
 };
 
 struct Build {

@@ -1,83 +1,174 @@
-// linear: out = x W' + b, for the rows of the first layer's table and for the head.
-// A task takes up to kLinearRows rows through a slice of the columns.
+// linear: out = x W' + b. It fills the first layer's table, runs the head, and in training does
+// every large product of the backward pass, so either operand may lie transposed.
+// A task takes up to kLinearRows rows through a slice of the columns, kLinearWords of depth at a
+// time.
 
 constexpr int kLinearRows = 16 * kTileRows;
+constexpr int kLinearWords = 256;
 
 template <class P>
-Matrix pack_linear(const float* weight, int outputs, int inputs, int threads) {
-  const auto weights_of = [&](int, int64_t column) { return weight + column * inputs; };
-  return std::move(pack<P>(1, outputs, inputs, threads, weights_of)[0]);
+Matrix pack_linear(Strided weight, int outputs, int inputs, int threads) {
+  Matrix matrix;
+  with_source(weight, [&](const auto* data) {
+    if (weight.depth_stride != 1)
+      return pack_down<P>(matrix, data, weight.depth_stride, outputs, inputs, threads);
+    const auto weights_of = [&](int, int column) { return data + column * weight.row_stride; };
+    matrix = std::move(pack<P>(1, outputs, inputs, threads, weights_of)[0]);
+  });
+  return matrix;
 }
 
-// Rows of x, ready to be a tile's left-hand operand.
+// A block of x, ready to be a tile's left-hand operand.
 template <class P>
 struct EncodedRows {
   Buffer<typename P::Item> items;
   Buffer<float> steps;
-  int stride;
+  int64_t rows;
+  int first_word, words, stride;
 
-  void assign(const float* x, int64_t x_stride, int64_t count, int width) {
-    stride = round_up(width, kLanes);
-    items.reserve(count * stride);
+  void assign(const Strided& x, int64_t first_row, int64_t count, int64_t first, int width) {
+    rows = count;
+    first_word = first / kItemsPerWord<P>;
+    words = ceil_div(width, kItemsPerWord<P>);
+    // The spare vector keeps long rows out of each other's cache sets.
+    stride = (round_up(words, kLanes) + kLanes) * kItemsPerWord<P>;
+    items.reserve(round_up(count, kLanes) * stride);
     steps.reserve(count);
-    for (int64_t row = 0; row < count; ++row) {
-      steps.data()[row] =
-          encode_activations<P>(items.data() + row * stride, x + row * x_stride, width);
+    with_source(x, [&](const auto* data) {
+      data += first_row * x.row_stride + first * x.depth_stride;
+      if (x.depth_stride != 1) return assign_transposed(data, x.depth_stride, width);
+      for (int64_t row = 0; row < count; ++row) {
+        steps.data()[row] =
+            encode_activations<P>(items.data() + row * stride, data + row * x.row_stride, width);
+      }
+    });
+  }
+
+  template <class Source>
+  void assign_transposed(const Source* data, int64_t depth_stride, int width) {
+    for (int word = 0; word < words; word += kLanes) {
+      for (int64_t row = 0; row < rows; row += kLanes) {
+        Words square[kLanes];
+        FASTCBM_UNROLL
+        for (int i = 0; i < kLanes; ++i) {
+          const int64_t at = (word + i) * kItemsPerWord<P>;
+          square[i] =
+              encode_down<P>(data + at * depth_stride + row, depth_stride, width - at, rows - row);
+        }
+        transpose(square);
+        FASTCBM_UNROLL
+        for (int i = 0; i < kLanes; ++i) {
+          store(reinterpret_cast<uint32_t*>(items.data() + (row + i) * stride) + word, square[i]);
+        }
+      }
     }
   }
 };
 
-// Calls emit(row, column, values) for every vector of x W' + b in the panel at `first`.
-template <class P, class Emit>
-FASTCBM_INLINE void project_panel(const EncodedRows<P>& x, int64_t rows, const Matrix& weight,
-                                  const float* bias, int first, Emit&& emit) {
-  const Panel panel = panel_at(weight, first);
-  Floats biases[kTileVectors];
+// Calls emit(row, column, values) for every vector of x W' + b in the panel at `first`, and
+// prepare(row) before the tile that holds that row.
+template <class P, class Prepare, class Emit>
+FASTCBM_INLINE void project_panel(const EncodedRows<P>& x, const Matrix& weight, const float* bias,
+                                  int first, Prepare&& prepare, Emit&& emit) {
+  Panel panel = panel_at(weight, first);
+  panel.words = static_cast<const uint32_t*>(panel.words) + int64_t(x.first_word) * kPanelColumns;
+  panel.depth = x.words;
+  Floats biases[kTileVectors] = {}, scales[kTileVectors] = {};
   for (int v = 0; v < panel.vectors; ++v) {
-    biases[v] = load_some(bias + first + v * kLanes, weight.columns - first - v * kLanes);
+    const int column = first + v * kLanes;
+    if (bias) biases[v] = load_some(bias + column, weight.columns - column);
+    if (P::kQuantised) scales[v] = load(weight.scales.data() + column);
   }
-  for (int64_t row = 0, count; row < rows; row += count) {
-    count = next_tile_rows(rows - row);
+  for (int64_t row = 0, count; row < x.rows; row += count) {
+    count = next_tile_rows(x.rows - row);
+    for (int r = 0; r < count; ++r) prepare(row + r);
     alignas(64) float sums[kTileRows][kPanelColumns];
     multiply<P>(x.items.data() + row * x.stride, x.stride, count, panel, sums[0]);
     for (int r = 0; r < count; ++r) {
-      const float step = x.steps.data()[row + r];
+      const float step = P::kQuantised ? x.steps.data()[row + r] : 1;
       FASTCBM_UNROLL
       for (int v = 0; v < kTileVectors; ++v) {
         if (v == panel.vectors) break;
-        const int column = first + v * kLanes;
-        emit(row + r, column,
-             rescale<P>(load(sums[r] + v * kLanes), weight, column, step, biases[v]));
+        const Floats sum = load(sums[r] + v * kLanes);
+        emit(row + r, first + v * kLanes,
+             P::kQuantised ? fma(sum, scales[v] * step, biases[v]) : sum + biases[v]);
       }
+    }
+  }
+}
+
+// Fetches a block of a matrix into cache, a few lines at each call.
+class BlockPrefetcher {
+ public:
+  BlockPrefetcher(const Strided& x, int64_t first_row, int64_t rows, int64_t first, int64_t width,
+                  int64_t calls) {
+    const int item = x.bf16 ? 2 : 4;
+    const bool across = x.depth_stride == 1;
+    next_ = static_cast<const char*>(x.data) +
+            (first_row * x.row_stride + first * x.depth_stride) * item;
+    stride_ = (across ? x.row_stride : x.depth_stride) * item;
+    bytes_ = (across ? width : rows) * item + 63;
+    left_ = width <= 0 ? 0 : across ? rows : width;
+    period_ = std::max<int64_t>(1, calls / std::max<int64_t>(1, left_));
+    burst_ = ceil_div(left_, calls);
+  }
+
+  FASTCBM_INLINE void operator()() {
+    if (--wait_ > 0) return;
+    wait_ = period_;
+    for (int i = 0; i < burst_ && left_ > 0; ++i, --left_, next_ += stride_)
+      prefetch(next_, bytes_);
+  }
+
+ private:
+  const char* next_;
+  int64_t stride_, bytes_, left_, period_, burst_, wait_ = 0;
+};
+
+template <class P, class Out>
+void linear_task(const LinearCall& call, int64_t first_row, int64_t rows, int first_panel,
+                 int last_panel) {
+  static thread_local EncodedRows<P> x;
+  const int columns = call.weight->columns;
+  Out* out[kLinearRows];
+  for (int64_t row = first_row; row < first_row + rows; ++row) {
+    out[row - first_row] =
+        static_cast<Out*>(call.out) + (call.out_rows ? call.out_rows[row] : row) * call.out_stride;
+  }
+  // Partial sums need an fp32 output to wait in.
+  const bool whole = P::kQuantised || sizeof(Out) == 2;
+  const int64_t block = whole ? call.width : kLinearWords * kItemsPerWord<P>;
+  for (int64_t first = 0; first < call.width; first += block) {
+    x.assign(call.x, first_row, rows, first, std::min(block, call.width - first));
+    BlockPrefetcher fetch_next(call.x, first_row, rows, first + block,
+                               std::min(block, call.width - first - block),
+                               rows * (last_panel - first_panel));
+    const bool adding = call.accumulate || first > 0;
+    for (int start = first_panel * kPanelColumns; start < last_panel * kPanelColumns;
+         start += kPanelColumns) {
+      const auto prepare = [&](int64_t row) {
+        prefetch(out[row] + start, kPanelColumns * sizeof(Out));
+        fetch_next();
+      };
+      project_panel<P>(x, *call.weight, first == 0 ? call.bias : nullptr, start, prepare,
+                       [&](int64_t row, int column, Floats y) {
+                         if (adding) y += load_some(out[row] + column, columns - column);
+                         store_some(out[row] + column, y, columns - column);
+                       });
     }
   }
 }
 
 template <class P>
 void linear(const LinearCall& call, int threads) {
-  const Matrix& weight = *call.weight;
-  const int columns = weight.columns, panels = ceil_div(columns, kPanelColumns);
-  const int64_t blocks = ceil_div(call.count, kLinearRows);
+  const int panels = ceil_div(call.weight->columns, kPanelColumns);
+  int64_t blocks = ceil_div(call.count, kLinearRows);
+  if (blocks >= 2 * threads) blocks = round_up(blocks, threads);
   const int slices = slices_for(blocks, threads, panels);
   parallel_for(blocks * slices, threads, [&](int64_t task) {
-    static thread_local EncodedRows<P> x;
     const int64_t block = task / slices, slice = task % slices;
-    const int64_t start = block * call.count / blocks,
-                  rows = (block + 1) * call.count / blocks - start;
-    x.assign(call.x + start * call.x_stride, call.x_stride, rows, call.width);
-    for (int panel = slice * panels / slices; panel < (slice + 1) * panels / slices; ++panel) {
-      project_panel<P>(
-          x, rows, weight, call.bias, panel * kPanelColumns,
-          [&](int64_t row, int column, Floats y) {
-            if (call.table_rows) {
-              auto* out = static_cast<typename P::TableItem*>(call.out);
-              store_some(out + call.table_rows[start + row] * call.out_stride + column, y,
-                         columns - column);
-            } else {
-              store_some(static_cast<float*>(call.out) + (start + row) * call.out_stride + column,
-                         y, columns - column);
-            }
-          });
-    }
+    const int64_t first = block * call.count / blocks, last = (block + 1) * call.count / blocks;
+    const auto run = call.out_bf16 ? linear_task<P, uint16_t> : linear_task<P, float>;
+    run(call, first, last - first, slice * panels / slices, (slice + 1) * panels / slices);
   });
 }

@@ -37,7 +37,16 @@ struct LstmGroups {
   int64_t count() const { return cuts.size() - 1; }
 };
 
-template <class P>
+// The token that a text meets at a step. Steps past its end stay on its last.
+FASTCBM_INLINE int64_t token_at(Texts texts, int64_t text, int direction, int64_t step) {
+  step = std::min(step, texts.length(text) - 1);
+  return direction ? texts.offsets[text + 1] - 1 - step : texts.offsets[text] + step;
+}
+
+// How the loss's gradient passes through one step: see lstm_backward.h.
+enum LstmFactor { kToInput, kToForget, kToCandidate, kToOutput, kToCell, kForgotten };
+
+template <class P, bool Saving>
 void lstm_direction(const LstmCall& call, int direction, const int64_t* group, int active,
                     float* out) {
   using TableItem = typename P::TableItem;
@@ -57,13 +66,20 @@ void lstm_direction(const LstmCall& call, int direction, const int64_t* group, i
     if (active == 0) break;
     const TableItem *input[kLstmTexts], *next_input[kLstmTexts];
     float* output[kLstmTexts];
+    TableItem* factors[kLstmTexts];
     for (int row = 0; row < active; ++row) {
-      const int64_t* span = call.texts.offsets + group[row];
-      const int64_t token = direction ? span[1] - 1 - step : span[0] + step;
-      const int64_t next = std::clamp(token + 1 - 2 * direction, span[0], span[1] - 1);
+      const int64_t token = token_at(call.texts, group[row], direction, step);
       input[row] = inputs + table.rows[token] * table.stride;
-      next_input[row] = inputs + table.rows[next] * table.stride;
+      next_input[row] =
+          inputs + table.rows[token_at(call.texts, group[row], direction, step + 1)] * table.stride;
       output[row] = out + token * hidden;
+      if constexpr (Saving) {
+        const int64_t at = (2 * token + direction) * hidden;
+        factors[row] = static_cast<TableItem*>(call.factors) + kLstmFactors * at;
+        auto* previous = static_cast<TableItem*>(call.previous) + at;
+        step == 0 ? std::fill_n(previous, hidden, 0)
+                  : std::copy_n(h + row * hidden, hidden, previous);
+      }
     }
 
     for (int turn = 0; turn < panels; ++turn) {
@@ -77,6 +93,8 @@ void lstm_direction(const LstmCall& call, int direction, const int64_t* group, i
         for (int r = row; r < row + count; ++r) {
           prefetch(next_input[r] + turn * kPanelColumns, kPanelColumns * sizeof(TableItem));
           __builtin_prefetch(output[r] + unit, 1);
+          if (Saving)
+            prefetch(factors[r] + kLstmFactors * unit, kLstmFactors * kLanes * sizeof(TableItem));
           for (int gate = 0; gate < kGates; ++gate)
             __builtin_prefetch(input[r] + gate * hidden + unit);
         }
@@ -100,11 +118,26 @@ void lstm_direction(const LstmCall& call, int direction, const int64_t* group, i
           gates[gate] = gate == 2 ? tanh<P::kExact>(total) : sigmoid<P::kExact>(total);
         }
         float* cell = c + row * hidden + unit;
-        store(cell, fma(gates[1], load(cell), gates[0] * gates[2]));
+        const Floats added = gates[0] * gates[2], old = load(cell);
+        store(cell, fma(gates[1], old, added));
+        if constexpr (Saving) {
+          TableItem* saved = factors[row] + kLstmFactors * unit;
+          store(saved + kToInput * kLanes, fma(-added, gates[0], added));
+          store(saved + kToForget * kLanes, old * gates[1] * (1.0f - gates[1]));
+          store(saved + kToCandidate * kLanes, fma(-added, gates[2], gates[0]));
+          store(saved + kForgotten * kLanes, 1.0f - gates[1]);  // bf16 has more digits near 0
+        }
         store(sums[row], gates[3]);
       }
       for (int row = 0; row < active; ++row) {
-        const Floats state = load(sums[row]) * tanh<P::kExact>(load(c + row * hidden + unit));
+        const Floats gate = load(sums[row]),
+                     squashed = tanh<P::kExact>(load(c + row * hidden + unit));
+        const Floats state = gate * squashed;
+        if constexpr (Saving) {
+          TableItem* saved = factors[row] + kLstmFactors * unit;
+          store(saved + kToOutput * kLanes, fma(-state, gate, state));
+          store(saved + kToCell * kLanes, fma(-state, squashed, gate));
+        }
         store(output[row] + unit, state);
         encode<P>(next_h + row * hidden + unit, state, kLargestCode, kSignedZero);
       }
@@ -121,7 +154,8 @@ void lstm(const LstmCall& call, int threads) {
   parallel_for(2 * groups.count(), threads, [&](int64_t task) {
     const int direction = task % 2;
     const int64_t first = groups.cuts[task / 2], count = groups.cuts[task / 2 + 1] - first;
-    lstm_direction<P>(call, direction, &groups.order[first], count, direction ? backward : call.x);
+    const auto run = call.factors ? lstm_direction<P, !P::kQuantised> : lstm_direction<P, false>;
+    run(call, direction, &groups.order[first], count, direction ? backward : call.x);
   });
   constexpr int64_t kBlock = 1 << 15;
   parallel_for(ceil_div(size, kBlock), threads, [&](int64_t block) {

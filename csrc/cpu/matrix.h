@@ -17,14 +17,6 @@ FASTCBM_INLINE Panel panel_at(const Matrix& matrix, int64_t column) {
           vectors_from(column, matrix.columns), matrix.starts.data() + column};
 }
 
-// A tile's sums in real units, given the step of their row's activations.
-template <class P>
-FASTCBM_INLINE Floats rescale(Floats sums, const Matrix& matrix, int64_t column, float step,
-                              Floats plus) {
-  if constexpr (P::kQuantised) return fma(sums, load(matrix.scales.data() + column) * step, plus);
-  return sums + plus;
-}
-
 // Fills one vector of columns, starting at `first`. encode_column(column, items) writes a column.
 template <class P, class EncodeColumn>
 void pack_vector(Matrix& matrix, int first, int activation_zero,
@@ -62,8 +54,8 @@ void pack_vector(Matrix& matrix, int first, int activation_zero,
 
 // AVX2 adds two neighbouring products in 16 bits, so no two neighbours may sum to more than 127.
 // That costs a third of a bit. Every build obeys it: int8 is then the same model on all of them.
-template <class P>
-float weight_step(const float* weights, int count) {
+template <class P, class Source>
+float weight_step(const Source* weights, int count) {
   Floats largest = {};
   for (int i = 0; P::kQuantised && i < count; i += kLanes) {
     const Floats x = load_some(weights + i, count - i);
@@ -72,7 +64,7 @@ float weight_step(const float* weights, int count) {
   return step_for<P>(largest);
 }
 
-// Packs `count` matrices of one shape. weights_of(matrix, column) points at `depth` floats, and
+// Packs `count` matrices of one shape. weights_of(matrix, column) points at `depth` values, and
 // zero_of(matrix) is the zero byte of the activations that the matrix will meet.
 template <class P, class WeightsOf, class ZeroOf>
 Matrices pack(int count, int columns, int depth, int threads, const WeightsOf& weights_of,
@@ -86,7 +78,7 @@ Matrices pack(int count, int columns, int depth, int threads, const WeightsOf& w
     std::fill_n(matrix.scales.data() + start, kPanelColumns, 0.0f);
     for (int first = start; first < std::min(columns, start + kPanelColumns); first += kLanes) {
       pack_vector<P>(matrix, first, zero_of(index), [&](int column, typename P::Item* items) {
-        const float* weights = weights_of(index, column);
+        const auto* weights = weights_of(index, column);
         const float step = matrix.scales.data()[column] = weight_step<P>(weights, depth);
         encode_row<P>(items, weights, depth, step, kWeightZero);
       });
@@ -98,4 +90,26 @@ Matrices pack(int count, int columns, int depth, int threads, const WeightsOf& w
 template <class P, class WeightsOf>
 Matrices pack(int count, int columns, int depth, int threads, const WeightsOf& weights_of) {
   return pack<P>(count, columns, depth, threads, weights_of, [](int) { return kSignedZero; });
+}
+
+// Packs a [depth, columns] source, which needs no transposing. Not for int8.
+template <class P, class Source>
+void pack_down(Matrix& matrix, const Source* source, int64_t stride, int columns, int depth,
+               int threads) {
+  constexpr int kWordsPerTask = 64;
+  reshape<P>(matrix, columns, depth);
+  const int64_t words = matrix.words;
+  uint32_t* const panels = matrix.panels.data();
+  parallel_for(ceil_div(words, kWordsPerTask), threads, [=](int64_t task) {
+    for (int64_t word = task * kWordsPerTask; word < std::min(words, (task + 1) * kWordsPerTask);
+         ++word) {
+      const int64_t row = word * kItemsPerWord<P>;
+      for (int column = 0; column < columns; column += kLanes) {
+        const int in_panel = column % kPanelColumns;
+        store(
+            panels + (column - in_panel) * words + word * kPanelColumns + in_panel,
+            encode_down<P>(source + row * stride + column, stride, depth - row, columns - column));
+      }
+    }
+  });
 }

@@ -1,14 +1,11 @@
-// mix_attention: for each text of T tokens x, and each head,
+// mix_attention: for each text of tokens x, and each head, with P from mix_scores.h,
 //
-//   S_g = Q_g K_g' / sqrt(head width);    P_h = softmax(sum over g of Λ[h, g] S_g)
-//   received[h, j] = mean over i of P_h[i, j];    pooled_h = Wv_h (sum over j of received[h, j]
-//   x_j) + b_h
+//   received[h, j] = mean over i of P_h[i, j]
+//   pooled_h = Wv_h (sum over j of received[h, j] x_j) + b_h
 //
 // The mean over time moves inside the value projection, so neither V nor P V is ever computed.
-// Scores exist for one tile of queries at a time. In int8, Q and K have one step for each text and
-// head, which folds into Λ.
+// A task is one text; with fewer texts than threads, a head or a block of queries.
 
-constexpr int kAttentionQueries = 4 * kTileRows;
 enum Projection { kQuery, kKey, kValue, kProjections };
 
 template <class P>
@@ -25,163 +22,91 @@ class TextAttention {
  public:
   // Writes the attention-weighted mean of x for each head: [heads][width].
   void summarise(const MixAttentionCall& call, int64_t text, float* summary, int threads) {
-    call_ = &call;
-    length_ = call.texts.length(text);
-    padded_ = round_up(length_, kLanes);
+    scores_.start(call, text);
     const int heads = call.heads;
-    const float* x = call.x + call.texts.offsets[text] * call.width;
+    const int64_t start = call.texts.offsets[text], length = scores_.length,
+                  padded = scores_.padded;
+    const float* x = call.x + start * call.width;
 
-    x_.assign(x, call.width, length_, call.width);
-    queries_.reserve(heads * length_ * call.head_width);
-    keys_.resize(heads);
-    steps_.resize(heads);
-    parallel_for(heads, threads, [&](int head) { project(head); });
-    float* mixing = mixing_.reserve(heads * heads);
-    for (int i = 0; i < heads * heads; ++i) {
-      mixing[i] = call.mixing[i] * steps_[i % heads] / std::sqrt(float(call.head_width));
-    }
+    x_.assign(strided(x, call.width, 1), 0, length, 0, call.width);
+    parallel_for(heads, threads, [&](int head) {
+      static thread_local Buffer<float> scratch;
+      float* values = scratch.reserve(length * call.head_width);
+      scores_.set_queries(head, values, call.head_width,
+                          project(call, start, kQuery * heads + head, values));
+      scores_.set_keys(head, values, call.head_width,
+                       project(call, start, kKey * heads + head, values));
+    });
 
     // Blocks are cut by the text's length alone and added in order, so threads change nothing.
-    const int64_t blocks = std::min<int64_t>(ceil_div(length_, kAttentionQueries), kMostBlocks);
-    const int64_t size = heads * padded_, tiles = ceil_div(length_, kTileRows);
+    const int64_t size = heads * padded, tiles = ceil_div(length, kTileRows);
+    const int64_t blocks = std::min(ceil_div(tiles, kTilesPerBlock), kMostBlocks);
     float* received = received_.reserve(blocks * size);
     parallel_for(blocks, threads, [&](int64_t block) {
-      const int64_t last = std::min(length_, (block + 1) * tiles / blocks * kTileRows);
-      attend(block * tiles / blocks * kTileRows, last, received + block * size);
+      const int64_t last = std::min(length, (block + 1) * tiles / blocks * kTileRows);
+      sum_rows(block * tiles / blocks * kTileRows, last, received + block * size);
     });
     for (int64_t i = 0; i < size; i += kLanes) {
       Floats total = load(received + i);
       for (int64_t block = 1; block < blocks; ++block) total += load(received + block * size + i);
-      store(received + i, total * (1.0f / length_));
+      store(received + i, total * (1.0f / length));
     }
 
     for (int column = 0; column < call.width; column += kPanelColumns) {
-      const Panel panel = {x + column, call.width, int(length_), vectors_from(column, call.width)};
-      multiply<Fp32>(received, padded_, heads, panel, summary + column, call.width);
+      const Panel panel = {x + column, call.width, int(length), vectors_from(column, call.width)};
+      multiply<Fp32>(received, padded, heads, panel, summary + column, call.width);
     }
     if (!call.received) return;
-    float* out = call.received + call.texts.offsets[text] * heads;
-    for (int64_t token = 0; token < length_; ++token) {
-      for (int head = 0; head < heads; ++head) *out++ = received[head * padded_ + token];
+    float* out = call.received + start * heads;
+    for (int64_t token = 0; token < length; ++token) {
+      for (int head = 0; head < heads; ++head) *out++ = received[head * padded + token];
     }
   }
 
  private:
-  static constexpr int kMostBlocks = 8;
+  static constexpr int64_t kTilesPerBlock = 4, kMostBlocks = 8;
 
-  // Writes one head's projection of the text, and returns its largest values.
-  Floats project(int projection, int head, float* out) const {
-    const int index = projection * call_->heads + head, width = call_->head_width;
+  // Writes one head's queries or keys, and returns their largest values.
+  Floats project(const MixAttentionCall& call, int64_t start, int matrix, float* out) const {
+    const int width = call.head_width;
+    const int64_t saved_stride = 2 * call.heads * width;
+    auto* saved = static_cast<typename P::TableItem*>(call.queries_keys);
+    if (saved) saved += start * saved_stride + matrix * width;
     Floats largest = {};
     for (int first = 0; first < width; first += kPanelColumns) {
-      project_panel<P>(x_, length_, call_->weight[index], call_->bias + index * width, first,
+      const auto prepare = [&](int64_t row) {
+        if (!P::kQuantised && saved)
+          prefetch(saved + row * saved_stride + first, kPanelColumns * sizeof *saved);
+      };
+      project_panel<P>(x_, call.weight[matrix], call.bias + matrix * width, first, prepare,
                        [&](int64_t row, int column, Floats y) {
                          store(out + row * width + column, y);
-                         if constexpr (P::kQuantised) largest = max(largest, abs(y));
+                         if constexpr (P::kQuantised) {
+                           largest = max(largest, abs(y));
+                         } else if (saved) {
+                           store(saved + row * saved_stride + column, y);
+                         }
                        });
     }
     return largest;
   }
 
-  void project(int head) {
-    static thread_local Buffer<float> scratch;
-    const int width = call_->head_width;
-    float* values = scratch.reserve(length_ * width);
-    const float query_step = step_for<P>(project(kQuery, head, values));
-    encode_row<P>(queries_.data() + head * length_ * width, values, length_ * width, query_step,
-                  kSignedZero);
-
-    const float key_step = step_for<P>(project(kKey, head, values), kNarrowDot ? 64 : kLargestCode);
-    reshape<P>(keys_[head], length_, width);
-    for (int first = 0; first < length_; first += kLanes) {
-      pack_vector<P>(keys_[head], first, kSignedZero, [&](int64_t key, typename P::Item* items) {
-        encode_row<P>(items, values + key * width, width, key_step, kWeightZero);
-      });
-    }
-    steps_[head] = query_step * key_step;
+  // Sums the rows of P for queries `first` to `last` into `sums`: [heads][padded].
+  void sum_rows(int64_t first, int64_t last, float* sums) const {
+    const int64_t heads = scores_.heads, padded = scores_.padded;
+    std::fill_n(sums, heads * padded, 0.0f);
+    scores_.each_query(first, last, [=](int64_t, QueryScores row) {
+      for (int64_t head = 0, at = 0; head < heads; ++head) {
+        const Floats share = row.shares[head];
+        for (; at < (head + 1) * padded; at += kLanes)
+          store(sums + at, fma(load(row.powers + at), share, load(sums + at)));
+      }
+    });
   }
 
-  // Sums the rows of P for queries `first` to `last` into `received`: [heads][padded].
-  void attend(int64_t first, int64_t last, float* received) const {
-    static thread_local Buffer<float> scores_scratch, mixed_scratch;
-    const int heads = call_->heads, width = call_->head_width;
-    const int64_t size = heads * padded_;
-    // The extra vector keeps the rows of a 512-token text out of each other's cache sets.
-    const int64_t query_stride = heads * round_up(length_, kPanelColumns) + kLanes;
-    float* scores = scores_scratch.reserve(kTileRows * query_stride);  // [query][panel][head][key]
-    float* mixed = mixed_scratch.reserve(size);
-    std::fill_n(received, size, 0.0f);
-
-    for (int64_t query = first, count; query < last; query += count) {
-      count = next_tile_rows(last - query);
-      for (int head = 0; head < heads; ++head) {
-        const auto* queries = queries_.data() + (head * length_ + query) * width;
-        for (int64_t key = 0; key < length_; key += kPanelColumns) {
-          float* out = scores + key * heads + head * kPanelColumns;
-          multiply<P>(queries, width, count, panel_at(keys_[head], key), out, query_stride);
-        }
-      }
-      for (int row = 0; row < count; ++row) {
-        for (int64_t key = 0; key < length_; key += kPanelColumns) {
-          const Panel panel = {scores + row * query_stride + key * heads, kPanelColumns, heads,
-                               vectors_from(key, length_)};
-          multiply<Fp32>(mixing_.data(), heads, heads, panel, mixed + key, padded_);
-        }
-        int head = 0;
-        for (; head + 4 <= heads; head += 4)
-          add_softmax<4>(mixed + head * padded_, received + head * padded_);
-        for (; head < heads; ++head)
-          add_softmax<1>(mixed + head * padded_, received + head * padded_);
-      }
-    }
-  }
-
-  // Several rows at once, because each is a chain of dependent steps.
-  template <int Rows>
-  FASTCBM_INLINE void add_softmax(float* rows, float* received) const {
-    const int64_t padded = padded_, tail = padded - kLanes;
-    const Ints real = lanes_below(length_ - tail);
-    Floats top[Rows], total[Rows];
-    FASTCBM_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      // Mask after mixing: a negative weight would turn -inf into +inf.
-      top[r] = real ? load(rows + r * padded + tail) : splat(-kInfinity);
-      store(rows + r * padded + tail, top[r]);
-      total[r] = Floats{};
-    }
-    for (int64_t key = 0; key < tail; key += kLanes) {
-      FASTCBM_UNROLL
-      for (int r = 0; r < Rows; ++r) top[r] = max(top[r], load(rows + r * padded + key));
-    }
-    FASTCBM_UNROLL
-    for (int r = 0; r < Rows; ++r) top[r] = spread_max(top[r]);
-    for (int64_t key = 0; key < padded; key += kLanes) {
-      FASTCBM_UNROLL
-      for (int r = 0; r < Rows; ++r) {
-        float* at = rows + r * padded + key;
-        const Floats power = exp2<P::kExact>(max(splat(-50), load(at) - top[r]), kLog2E);
-        store(at, power);
-        total[r] += power;
-      }
-    }
-    FASTCBM_UNROLL
-    for (int r = 0; r < Rows; ++r) total[r] = reciprocal<true>(spread_sum(total[r]));
-    for (int64_t key = 0; key < padded; key += kLanes) {
-      FASTCBM_UNROLL
-      for (int r = 0; r < Rows; ++r) {
-        float* at = received + r * padded + key;
-        store(at, fma(load(rows + r * padded + key), total[r], load(at)));
-      }
-    }
-  }
-
-  const MixAttentionCall* call_;
-  int64_t length_, padded_;
   EncodedRows<P> x_;
-  Buffer<typename P::Item> queries_;  // [head][token][head width]
-  Matrices keys_;
-  std::vector<float> steps_;
-  Buffer<float> mixing_, received_;
+  MixScores<P> scores_;
+  Buffer<float> received_;
 };
 
 template <class P>
@@ -189,7 +114,8 @@ void mix_attention(const MixAttentionCall& call, int threads) {
   static thread_local Buffer<float> scratch;
   const Texts texts = call.texts;
   const int64_t summary_size = call.heads * call.width, pooled_size = call.heads * call.head_width;
-  float* const summaries = scratch.reserve(texts.count * summary_size);
+  float* const summaries =
+      call.summaries ? call.summaries : scratch.reserve(texts.count * summary_size);
   const auto summarise = [&](int64_t text, int text_threads) {
     static thread_local TextAttention<P> attention;
     float* summary = summaries + text * summary_size;
@@ -204,10 +130,14 @@ void mix_attention(const MixAttentionCall& call, int threads) {
   }
 
   parallel_for(call.heads, threads, [&](int head) {
-    const int index = kValue * call.heads + head;
-    linear<P>({call.weight + index, call.bias + index * call.head_width,
-               summaries + head * call.width, summary_size, call.width, texts.count,
-               call.pooled + head * call.head_width, pooled_size, nullptr},
+    const int matrix = kValue * call.heads + head;
+    linear<P>({.weight = call.weight + matrix,
+               .bias = call.bias + matrix * call.head_width,
+               .x = strided(summaries + head * call.width, summary_size, 1),
+               .count = texts.count,
+               .width = call.width,
+               .out = call.pooled + head * call.head_width,
+               .out_stride = pooled_size},
               1);
   });
   for (int64_t text = 0; text < texts.count; ++text) {

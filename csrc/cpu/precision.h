@@ -55,8 +55,8 @@ FASTCBM_INLINE void encode(typename P::Item* to, Floats x, float per_step, int z
 }
 
 // Encodes `count` values, and zeros up to a whole vector.
-template <class P>
-FASTCBM_INLINE void encode_row(typename P::Item* to, const float* from, int count, float step,
+template <class P, class Source>
+FASTCBM_INLINE void encode_row(typename P::Item* to, const Source* from, int count, float step,
                                int zero) {
   const float per_step = 1 / step;
   for (int i = 0; i < count; i += kLanes)
@@ -64,8 +64,8 @@ FASTCBM_INLINE void encode_row(typename P::Item* to, const float* from, int coun
 }
 
 // Encodes a row of activations with a step of its own, and returns that step.
-template <class P>
-FASTCBM_INLINE float encode_activations(typename P::Item* to, const float* from, int count) {
+template <class P, class Source>
+FASTCBM_INLINE float encode_activations(typename P::Item* to, const Source* from, int count) {
   Floats largest = {};
   if constexpr (P::kQuantised) {
     for (int i = 0; i < count; i += kLanes)
@@ -74,4 +74,29 @@ FASTCBM_INLINE float encode_activations(typename P::Item* to, const float* from,
   const float step = step_for<P>(largest);
   encode_row<P>(to, from, count, step, kSignedZero);
   return step;
+}
+
+// For a source whose depth runs down its rows: one word for each of `count` neighbouring columns,
+// made of the next `rows_left` rows or as many as a word holds. Not for int8.
+template <class P, class Source>
+FASTCBM_INLINE Words encode_down(const Source* from, int64_t stride, int64_t rows_left,
+                                 int64_t count) {
+  if (rows_left <= 0) return Words{};
+  const Floats low = load_some(from, count);
+  if constexpr (kItemsPerWord<P> == 1) return Words(low);
+  const Floats high = rows_left > 1 ? load_some(from + stride, count) : Floats{};
+  if constexpr (sizeof(Source) == 2) return Words(high) | Words(low) >> 16;
+  return (round_to_bf16(high) & 0xFFFF0000) | round_to_bf16(low) >> 16;
+}
+
+// Calls use(pointer) with the matrix's data as the type that it has.
+template <class Use>
+FASTCBM_INLINE void with_source(const Strided& matrix, Use&& use) {
+  if (matrix.bf16) return use(static_cast<const uint16_t*>(matrix.data));
+  use(static_cast<const float*>(matrix.data));
+}
+
+template <class Item>
+Strided strided(const Item* data, int64_t row_stride, int64_t depth_stride) {
+  return {data, sizeof(Item) == 2, row_stride, depth_stride};
 }

@@ -22,6 +22,9 @@ typedef Words UnalignedWords __attribute__((aligned(4)));
 FASTCBM_INLINE void store(float* to, Floats x) { *reinterpret_cast<UnalignedFloats*>(to) = x; }
 FASTCBM_INLINE void store(uint32_t* to, Words x) { *reinterpret_cast<UnalignedWords*>(to) = x; }
 
+// The high half of each lane is x in bf16, rounded to nearest even.
+FASTCBM_INLINE Words round_to_bf16(Floats x) { return Words(x) + 0x7FFF + (Words(x) >> 16 & 1); }
+
 #ifdef FASTCBM_HAS_BF16_DOT
 constexpr bool kHasBf16Dot = true;
 #else
@@ -32,16 +35,14 @@ FASTCBM_INLINE Floats dot_bf16(Floats sum, Words a, Words b) {
   return fma(Floats(a << 16), Floats(b << 16), sum);
 }
 
-// To bf16, to nearest even.
-FASTCBM_INLINE void store(uint16_t* to, Floats x) {
-  store_high_halves(to, Words(x) + 0x7FFF + (Words(x) >> 16 & 1));
-}
+FASTCBM_INLINE void store(uint16_t* to, Floats x) { store_high_halves(to, round_to_bf16(x)); }
 #endif
 
 // The first `count` lanes, the rest zero.
-FASTCBM_INLINE Floats load_some(const float* from, int count) {
+template <class Item>
+FASTCBM_INLINE Floats load_some(const Item* from, int64_t count) {
   if (count >= kLanes) return load(from);
-  float lanes[kLanes] = {};
+  Item lanes[kLanes] = {};
   std::copy_n(from, count, lanes);
   return load(lanes);
 }

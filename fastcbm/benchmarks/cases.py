@@ -10,7 +10,7 @@ import torch
 from fastcbm import architecture, cpu
 from fastcbm.benchmarks.timing import race
 from fastcbm.config import NetworkConfig, Precision
-from fastcbm.nn.network import Network, Padded
+from fastcbm.nn.reference import Padded, ReferenceNetwork
 from fastcbm.runtime.layers import NativeLayers
 from fastcbm.text.batch import Batch
 
@@ -26,7 +26,7 @@ Call = Callable[[], object]
 class DenseNetwork(torch.nn.Module):
     """The reference on [texts, length] token ids, where no mask is needed: what peers run."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: ReferenceNetwork) -> None:
         super().__init__()
         self.network = network
 
@@ -40,10 +40,14 @@ class DenseNetwork(torch.nn.Module):
         )
 
 
-def random_network(dtype: torch.dtype = torch.float32) -> Network:
+def random_network(dtype: torch.dtype = torch.float32) -> ReferenceNetwork:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        return Network(NetworkConfig(), torch.randn(VOCABULARY, WIDTH), CLASSES).to(dtype).eval()
+        return (
+            ReferenceNetwork(NetworkConfig(), torch.randn(VOCABULARY, WIDTH), CLASSES)
+            .to(dtype)
+            .eval()
+        )
 
 
 def _batches(texts: int, length: int) -> list[Batch]:

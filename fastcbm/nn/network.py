@@ -1,7 +1,8 @@
 """CBM as a torch module. Its parameters' names are those of the model file."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,8 +13,6 @@ from torch.nn import functional
 from fastcbm import architecture
 from fastcbm.architecture import Weights
 from fastcbm.config import NetworkConfig
-from fastcbm.ops import reference
-from fastcbm.ops.padding import pad
 from fastcbm.text.batch import Batch
 
 HEAD_DROPOUT = 0.5
@@ -21,16 +20,23 @@ EMBEDDING_DROPOUT = 0.2
 MIXING_NOISE = 0.1
 
 
-class Padded(NamedTuple):
-    values: Tensor
-    mask: Tensor | None
+def dropout(x: Tensor, share: float, training: bool) -> Tensor:
+    """torch's own draws a number for each value. A byte will do, and is ten times faster."""
+    if not training:
+        return x
+    words = torch.empty(-(-x.numel() // 8), dtype=torch.int64).random_(-(2**63), None)
+    dropped = round(256 * share)
+    kept = words.view(torch.uint8)[: x.numel()].view(x.shape) >= dropped
+    return x * kept.view(torch.uint8).to(x).mul_(256 / (256 - dropped))
 
 
 def _uniform(fan_in: int, *shape: int) -> Tensor:
     return torch.empty(shape).uniform_(-(fan_in**-0.5), fan_in**-0.5)
 
 
-class Network(nn.Module):
+class Network(nn.Module, ABC):
+    """The parameters, and all but the three ops: those are the reference's or the kernels'."""
+
     run_tokens = 8192
 
     def __init__(self, config: NetworkConfig, embeddings: Tensor, classes: int) -> None:
@@ -72,32 +78,49 @@ class Network(nn.Module):
     def forward(self, texts: Batch) -> Tensor:
         return architecture.logits(self, texts)
 
-    def embed(self, windows: Batch) -> Padded:
-        distinct, rows = torch.tensor(windows.ids).unique(return_inverse=True)
-        vectors = functional.embedding(distinct, self.embeddings, sparse=True)
+    @property
+    def conv_weights(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        return (
+            self.conv_first_weight,
+            self.conv_first_bias,
+            self.conv_second_weight,
+            self.conv_second_bias,
+        )
+
+    @property
+    def lstm_weights(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self.lstm_input_weight, self.lstm_recurrent_weight, self.lstm_bias
+
+    @property
+    def attention_weights(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self.attention_weight, self.attention_bias, self.attention_mixing
+
+    def distinct_vectors(self, windows: Batch) -> tuple[Tensor, Tensor]:
+        """The vectors of the distinct tokens, and each token's row among them."""
+        distinct, rows = np.unique(windows.ids, return_inverse=True)
+        vectors = functional.embedding(torch.from_numpy(distinct), self.embeddings, sparse=True)
         # One mask for each distinct token, so that its projection can be shared.
-        vectors = functional.dropout(vectors, EMBEDDING_DROPOUT, self.training)
-        return Padded(*pad(functional.embedding(rows, vectors), torch.tensor(windows.offsets)))
+        return dropout(vectors, EMBEDDING_DROPOUT, self.training), torch.from_numpy(rows).int()
 
-    def conv(self, tokens: Padded) -> Tensor:
-        first = self.conv_first_weight, self.conv_first_bias
-        second = self.conv_second_weight, self.conv_second_bias
-        return reference.conv(*tokens, self.config.conv_windows, *first, *second)
+    @abstractmethod
+    def embed(self, windows: Batch) -> Any: ...
 
-    def lstm(self, tokens: Padded) -> Padded:
-        weights = self.lstm_input_weight, self.lstm_recurrent_weight, self.lstm_bias
-        return Padded(reference.lstm(*tokens, *weights), tokens.mask)
+    @abstractmethod
+    def conv(self, tokens: Any) -> Tensor: ...
 
-    def mix_attention(self, states: Padded) -> Tensor:
-        weights = self.attention_weight, self.attention_bias, self.attention_mixing
-        return reference.mix_attention(*states, *weights)[0]
+    @abstractmethod
+    def lstm(self, tokens: Any) -> Any: ...
 
-    def fuse(self, local: Tensor, attended: Tensor) -> Tensor:
-        return functional.linear(local, self.fuse_weight, self.fuse_bias) + attended
+    @abstractmethod
+    def mix_attention(self, states: Any) -> Tensor: ...
+
+    @abstractmethod
+    def fuse(self, local: Tensor, attended: Tensor) -> Tensor: ...
 
     def output(self, fused: Tensor) -> Tensor:
-        dropped = functional.dropout(fused, HEAD_DROPOUT, self.training)
-        return functional.linear(dropped, self.output_weight, self.output_bias)
+        with torch.autocast(fused.device.type, enabled=False):
+            dropped = dropout(fused.to(self.output_weight.dtype), HEAD_DROPOUT, self.training)
+            return functional.linear(dropped, self.output_weight, self.output_bias)
 
     def concatenate(self, parts: Sequence[Tensor]) -> Tensor:
         return torch.cat(list(parts))

@@ -31,7 +31,9 @@ def conv(
         if deep:
             kernel = second_weight[second].permute(1, 2, 0)
             y = functional.conv1d(y, kernel, second_bias[second]).relu()
-        pooled.append((y if mask is None else y * mask[:, None]).amax(2))
+        y = y if mask is None else y * mask[:, None]
+        # `max` gives a tie's gradient to the first position; `amax` is faster where none is needed.
+        pooled.append(y.max(2).values if y.requires_grad else y.amax(2))
     return torch.cat(pooled, 1)
 
 

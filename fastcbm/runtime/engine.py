@@ -62,7 +62,9 @@ class Engine:
             scores.logits[~scores.has_tokens] = self._prior_logits
         return scores
 
-    def stream(self, work: Callable[[Self, Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    def stream(
+        self, work: Callable[[Self, Item], Result], items: Iterable[Item]
+    ) -> Iterator[Result]:
         """`work(engine, item)` for each item, in order.
 
         All threads share the first item, so that its result comes soon. Then each takes items of
@@ -74,7 +76,9 @@ class Engine:
             if self.threads > 1:
                 yield from self._stream_on_workers(work, items)
 
-    def _stream_on_workers(self, work: Callable[[Self, Item], Result], items: Iterator[Item]) -> Iterator[Result]:
+    def _stream_on_workers(
+        self, work: Callable[[Self, Item], Result], items: Iterator[Item]
+    ) -> Iterator[Result]:
         from concurrent.futures import Future, ThreadPoolExecutor
 
         single = copy.copy(self)

@@ -31,7 +31,9 @@ class TokenCache:
     never leave a wrong one.
     """
 
-    def __init__(self, embeddings: NDArray[Any], projection: _C.Linear, table: NDArray[Any]) -> None:
+    def __init__(
+        self, embeddings: NDArray[Any], projection: _C.Linear, table: NDArray[Any]
+    ) -> None:
         self._embeddings = embeddings
         self._projection = projection
         self._table = table

@@ -11,7 +11,7 @@ import torch
 from fastcbm import cpu
 from fastcbm.config import RunSettings, TrainSettings
 from fastcbm.errors import InputError
-from fastcbm.nn.network import Network
+from fastcbm.nn.fused import FusedNetwork
 from fastcbm.records.labels import Label, label_key
 from fastcbm.runtime.engine import Engine
 from fastcbm.runtime.model import Epoch, Model, TrainingRecord
@@ -65,7 +65,7 @@ def train(
     best = Model(settings.arch, settings.network, tokenizer, labels, counts, {}, record)
 
     with _torch_state(settings.seed, threads):
-        network = Network(settings.network, torch.from_numpy(table), len(labels))
+        network = FusedNetwork(settings.network, torch.from_numpy(table), len(labels))
         trainer = Trainer(
             network, settings, tokenizer.unknown_id, math.ceil(len(training) / settings.batch_size)
         )

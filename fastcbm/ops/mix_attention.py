@@ -1,0 +1,104 @@
+"""`fastcbm::mix_attention`, averaged over time. `reference.mix_attention` is its definition."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fastcbm import _C
+from fastcbm.ops import linear
+from fastcbm.ops.library import compute_dtype, define, differentiate, floats, kernels_for, view
+
+
+def mix_attention(
+    x: Tensor, offsets: Tensor, weight: Tensor, bias: Tensor, mixing: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The pooled heads of each text, and the mean attention that each token receives."""
+    return attend(x.float(), offsets, weight, bias, mixing, compute_dtype(x))[:2]
+
+
+def _allocate(
+    x: Tensor, offsets: Tensor, weight: Tensor, bias: Tensor, mixing: Tensor, dtype: torch.dtype
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    (tokens, width), texts, heads = x.shape, offsets.shape[0] - 1, mixing.shape[0]
+    queries_keys = x.new_empty(tokens, 2 * weight.shape[1], dtype=dtype)
+    summaries = floats(x, texts, heads, width)
+    return floats(x, texts, weight.shape[1]), floats(x, tokens, heads), queries_keys, summaries
+
+
+@define("mix_attention", _allocate)
+def attend(
+    x: Tensor, offsets: Tensor, weight: Tensor, bias: Tensor, mixing: Tensor, dtype: torch.dtype
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The two results, and two tensors that only the backward pass reads."""
+    results = _allocate(x, offsets, weight, bias, mixing, dtype)
+    pooled, received, queries_keys, summaries = map(view, results)
+    threads = torch.get_num_threads()
+    packed = _C.MixAttention(kernels_for(dtype), view(weight), view(bias), view(mixing), threads)
+    packed.apply(view(x), view(offsets), pooled, received, threads, queries_keys, summaries)
+    return results
+
+
+def _allocate_gradients(
+    d_summaries: Tensor,
+    d_received: Tensor,
+    x: Tensor,
+    offsets: Tensor,
+    mixing: Tensor,
+    received: Tensor,
+    queries_keys: Tensor,
+) -> tuple[Tensor, Tensor, Tensor]:
+    d_mixing = floats(x, d_summaries.shape[0], *mixing.shape)
+    return floats(x, *x.shape), queries_keys.new_empty(queries_keys.shape), d_mixing
+
+
+@define("mix_attention_backward", _allocate_gradients)
+def _gradients(
+    d_summaries: Tensor,
+    d_received: Tensor,
+    x: Tensor,
+    offsets: Tensor,
+    mixing: Tensor,
+    received: Tensor,
+    queries_keys: Tensor,
+) -> tuple[Tensor, Tensor, Tensor]:
+    given = d_summaries, d_received, x, offsets, mixing, received, queries_keys
+    results = _allocate_gradients(*given)
+    _C.mix_attention_backward(
+        kernels_for(queries_keys.dtype), *map(view, given + results), torch.get_num_threads()
+    )
+    return results
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    x, offsets, weight, _, mixing, _ = inputs
+    ctx.mark_non_differentiable(*output[2:])
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(x, offsets, weight, mixing, *output[1:])
+
+
+@torch.autocast("cpu", enabled=False)
+def _backward(
+    ctx: Any, d_pooled: Tensor | None, d_received: Tensor | None, *_: None
+) -> tuple[Tensor | None, ...]:
+    x, offsets, weight, mixing, received, queries_keys, summaries = ctx.saved_tensors
+    texts, heads, _width = summaries.shape
+    if d_pooled is None:
+        d_pooled = x.new_zeros(texts, weight.shape[1])
+    if d_received is None:
+        d_received = torch.zeros_like(received)
+    d_pooled = d_pooled * (offsets.diff() > 0)[:, None]
+    d_heads = d_pooled.unflatten(1, (heads, -1)).transpose(0, 1)
+    d_summaries = (d_heads @ weight[2].unflatten(0, (heads, -1))).transpose(0, 1)
+    d_value = (d_heads.mT @ summaries.transpose(0, 1)).flatten(0, 1)
+
+    d_x, d_both, d_mixing = _gradients(
+        d_summaries, d_received, x, offsets, mixing, received, queries_keys
+    )
+    through_both, d_weight = linear.gradients(d_both, x, weight[:2].flatten(0, 1), d_both.dtype)
+    d_weight = torch.cat([d_weight, d_value]).view_as(weight)
+    d_bias = torch.cat([linear.bias_gradient(d_both), d_pooled.sum(0)]).view(3, -1)
+    return d_x.add_(through_both), None, d_weight, d_bias, d_mixing.sum(0), None
+
+
+differentiate("mix_attention", _save, _backward)
