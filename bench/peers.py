@@ -51,10 +51,10 @@ def best_peers(
     import peer_runtimes
 
     from fastcbm.benchmarks.cases import DenseNetwork
-    from fastcbm.nn.reference import ReferenceNetwork
+    from fastcbm.nn.network import Network
 
-    network = ReferenceNetwork.from_weights(classifier.model.config, classifier.model.weights)
-    dense = DenseNetwork(network).eval().requires_grad_(False)
+    network = Network.from_weights(classifier.model.config, classifier.model.weights)
+    dense = DenseNetwork(*network).eval().requires_grad_(False)
     best: dict[str, tuple[float, Entry]] = {}
     for batches in shapes:
         last, tokens = batches[-1], len(batches) * batches[0].size

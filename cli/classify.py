@@ -39,7 +39,8 @@ def classify(
 
     def status(tally: Tally) -> str:
         seconds = time.perf_counter() - start
-        return f"{counted(tally.records, 'record')} in {seconds:.1f} s ({tally.records / seconds:,.0f} a second)"
+        rate = f"{tally.records / seconds:,.0f} a second"
+        return f"{counted(tally.records, 'record')} in {seconds:.1f} s ({rate})"
 
     def show(tally: Tally | None) -> None:
         if live:
@@ -54,5 +55,6 @@ def classify(
         show(None)
     empty = f" {tally.without_text:,} had no text and got null." if tally.without_text else ""
     say(
-        f"Classified {status(tally)}, in {engine.precision} on {counted(engine.threads, 'thread')}.{empty}"
+        f"Classified {status(tally)}, "
+        f"in {engine.precision} on {counted(engine.threads, 'thread')}.{empty}"
     )

@@ -1,5 +1,4 @@
 import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +11,15 @@ from fastcbm.records.reader import read_batches
 
 from . import options
 from .render import counted, print_table, say
+
+_FORMATS = {
+    "accuracy": ("Accuracy", ".2%"),
+    "macro_f1": ("Macro F1", ".2%"),
+    "micro_f1": ("Micro F1", ".2%"),
+    "ece": ("Calibration error", ".3f"),
+    "rmse": ("RMSE", ".4g"),
+    "spearman": ("Spearman", ".3f"),
+}
 
 
 def evaluate(
@@ -31,22 +39,18 @@ def evaluate(
     batches = read_batches(files, options.read_settings(text_fields, label_field), labelled=True)
     result = metrics.evaluate(engine, ((batch.texts(), batch.labels()) for batch in batches))
     if as_json:
-        print(json.dumps(asdict(result) | {"precision": engine.precision}))
+        counts = {name: value for name, value in vars(result).items() if name != "figures"}
+        print(json.dumps(result.figures | counts | {"precision": engine.precision}))
         return
-    print_table(
-        [
-            ("Records", f"{result.records:,}"),
-            ("Accuracy", f"{result.accuracy:.2%}"),
-            ("Macro F1", f"{result.macro_f1:.2%}"),
-            ("Calibration error", f"{result.ece:.3f}"),
-            ("Scored in", engine.precision),
-        ]
-    )
+    figures = [
+        (_FORMATS[name][0], format(value, _FORMATS[name][1]))
+        for name, value in result.figures.items()
+    ]
+    print_table([("Records", f"{result.records:,}"), *figures, ("Scored in", engine.precision)])
     if result.without_label:
         say(f"Left out {counted(result.without_label, 'record')} with no label.")
     if result.without_text:
-        say(f"Gave the commonest class to {counted(result.without_text, 'record')} with no text.")
+        say(f"Answered {counted(result.without_text, 'record')} with no text from the priors.")
     if unseen := result.unseen_labels:
-        say(
-            f"The model never saw the label of {counted(sum(unseen.values()), 'record')}: {', '.join(list(unseen)[:10])}."
-        )
+        names = ", ".join(label for label, _ in unseen.most_common(10))
+        say(f"The model never saw the label of {counted(unseen.total(), 'record')}: {names}.")

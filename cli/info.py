@@ -49,8 +49,9 @@ def _describe(model: Model) -> dict[str, Any]:
         "network": asdict(model.config),
         "embeddings": model.training.embeddings,
         "vocabulary": len(model.tokenizer.tokens),
+        "task": model.task,
         "labels": model.labels,
-        "valid_accuracy": model.training.best.valid_accuracy,
+        "validation": {model.training.metric: model.training.best.valid_score},
         "changed_labels": model.changed_labels,
         "auto_precision": resolve_precision(model, RunSettings()),
     }

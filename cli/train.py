@@ -4,13 +4,21 @@ from typing import Annotated
 
 import typer
 
-from fastcbm.config import Arch, ReadSettings, RunSettings, TrainSettings
+from fastcbm.config import (
+    Arch,
+    ClassWeights,
+    ReadSettings,
+    RecipeName,
+    RunSettings,
+    TaskChoice,
+    TrainSettings,
+)
+from fastcbm.errors import Interrupted
 from fastcbm.example import EXAMPLE_PATH
 from fastcbm.records.files import check_readable, check_writable
 from fastcbm.records.reader import read_labelled
 from fastcbm.runtime.engine import resolve_precision
 from fastcbm.runtime.model import Model
-from fastcbm.runtime.model_file import save_model
 
 from . import options
 from .render import print_table, say
@@ -34,6 +42,16 @@ def train(
         str,
         typer.Option(help="minilm, none, a word-vector file, or a BERT-style hub model or folder."),
     ] = TrainSettings.embeddings,
+    init: Annotated[Path | None, typer.Option(help="A trained model to go on from.")] = None,
+    task: Annotated[
+        TaskChoice, typer.Option(help="auto: multi-label where labels are lists.")
+    ] = TrainSettings.task,
+    class_weights: Annotated[
+        ClassWeights, typer.Option(help="balanced: every class counts as much, however rare.")
+    ] = TrainSettings.class_weights,
+    recipe: Annotated[
+        RecipeName, typer.Option(help="plain: one pass a step. default spends more, for accuracy.")
+    ] = TrainSettings.recipe,
     epochs: Annotated[
         int, typer.Option(help="The most epochs; training stops once it no longer gains.")
     ] = TrainSettings.epochs,
@@ -47,6 +65,9 @@ def train(
     text_fields: options.TextFields = None,
     label_field: options.LabelField = ReadSettings.label_field,
     threads: options.Threads = RunSettings.threads,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from the last checkpoint, if there is one.")
+    ] = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Train a model on labelled texts.
@@ -54,7 +75,18 @@ def train(
     Example: fastcbm train tickets.jsonl --text-field body --label-field topic
     """
     start = time.perf_counter()
-    settings = TrainSettings(arch, embeddings, epochs, batch_size, learning_rate, seed)
+    settings = TrainSettings(
+        arch=arch,
+        embeddings=embeddings,
+        epochs=epochs,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        seed=seed,
+        task=task,
+        recipe=recipe,
+        class_weights=class_weights,
+        init=str(init) if init else None,
+    )
     thread_count = RunSettings(threads=threads).thread_count
     reading = options.read_settings(text_fields, label_field)
     if not data:
@@ -63,46 +95,47 @@ def train(
     inputs = [*data, *filter(None, [valid])]
     for path in inputs:
         check_readable(path)
-    check_writable(output, overwrite, [*inputs, Path(embeddings)])
+    check_writable(output, overwrite or resume, [*inputs, Path(embeddings)], streams=False)
 
-    from fastcbm.training import loop
+    from fastcbm.training.run import train_to_file
 
     from .train_display import TrainDisplay
 
-    with TrainDisplay() as display:
-        valid_examples = read_labelled([valid], reading) if valid else None
-        model = loop.train(
-            read_labelled(data, reading), settings, thread_count, valid_examples, display
-        )
-    save_model(model, output, overwrite)
-    _summarise(model, output, time.perf_counter() - start)
+    examples, held_out = (
+        read_labelled(data, reading),
+        read_labelled([valid], reading) if valid else None,
+    )
+    try:
+        with TrainDisplay() as display:
+            model = train_to_file(
+                examples,
+                output,
+                settings,
+                thread_count,
+                held_out,
+                display,
+                resume=resume,
+                overwrite=overwrite,
+            )
+    except Interrupted as stop:
+        say(f"Stopped. {stop}")
+        raise
+    if model:
+        _summarise(model, output, time.perf_counter() - start)
 
 
 def _summarise(model: Model, path: Path, seconds: float) -> None:
-    record = model.training
+    record, best = model.training, model.training.best
     precision = resolve_precision(model, RunSettings())
     changed = model.changed_labels.get(precision)
-    print_table(
-        [
-            ("Model", f"{path}: {model.arch}, {len(model.labels):,} labels"),
-            (
-                "Texts",
-                f"{record.train_texts:,} for training, {record.valid_texts:,} for validation",
-            ),
-            (
-                "Validation accuracy",
-                f"{record.best.valid_accuracy:.2%}, at epoch {record.best_epoch} of {len(record.epochs)}",
-            ),
-            (
-                "Classifies in",
-                precision
-                + (
-                    ""
-                    if changed is None
-                    else f", which changes about {changed:.2%} of fp32's labels"
-                ),
-            ),
-            ("Time", f"{seconds:,.0f} s"),
-        ],
-        stderr=True,
-    )
+    fidelity = "" if changed is None else f", changing about {changed:.2%} of fp32's answers"
+    labels = f", {len(model.labels):,} labels" if model.labels else ""
+    epoch = f"at epoch {best.number} of {len(record.epochs)}"
+    rows = [
+        ("Model", f"{path}: {model.arch}, {model.task}{labels}"),
+        ("Texts", f"{record.train_texts:,} for training, {record.valid_texts:,} for validation"),
+        (f"Validation {record.metric}", f"{best.valid_score:.2%}, {epoch}"),
+        ("Classifies in", precision + fidelity),
+        ("Time", f"{seconds:,.0f} s"),
+    ]
+    print_table(rows, stderr=True)

@@ -53,8 +53,7 @@ class TrainDisplay(Observer):
             self._task, completed=done, description=f"Epoch {epoch}, loss {loss:.3f}"
         )
 
-    def epoch(self, result: Epoch, is_best: bool) -> None:
-        self._console.print(
-            f"Epoch {result.number:2}  loss {result.train_loss:.3f}  validation loss {result.valid_loss:.3f}  "
-            f"accuracy {result.valid_accuracy:.2%}{'  best so far' if is_best else ''}"
-        )
+    def epoch(self, result: Epoch, metric: str, is_best: bool) -> None:
+        losses = f"loss {result.train_loss:.3f}  validation loss {result.valid_loss:.3f}"
+        score = f"{metric} {result.valid_score:.2%}{'  best so far' if is_best else ''}"
+        self._console.print(f"Epoch {result.number:2}  {losses}  {score}")

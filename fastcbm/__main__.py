@@ -1,3 +1,3 @@
-from fastcbm.cli import main  # type: ignore[import-not-found]
+from fastcbm.cli import main
 
 main()

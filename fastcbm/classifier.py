@@ -2,23 +2,34 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from dataclasses import fields
+from itertools import islice, zip_longest
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastcbm.config import Arch, NetworkConfig, PrecisionChoice, RunSettings, TrainSettings
+from fastcbm.config import (
+    Arch,
+    ClassWeights,
+    NetworkConfig,
+    PrecisionChoice,
+    RecipeName,
+    RunSettings,
+    TaskChoice,
+    TrainSettings,
+)
 from fastcbm.errors import InputError
-from fastcbm.records.labels import clean_label
+from fastcbm.records.labels import Target, clean_target
 from fastcbm.records.reader import BATCH_RECORDS, clean_text
-from fastcbm.runtime.engine import Engine, Scores
+from fastcbm.runtime.engine import Engine
 from fastcbm.runtime.model import Model
 from fastcbm.runtime.model_file import load_model, save_model
+from fastcbm.runtime.scores import Scores
 
 
 class Classifier:
-    """A text classifier. Its settings are named as the flags of `fastcbm train` and `classify` are."""
+    """A text classifier. Its settings are named as the command's flags are."""
 
     def __init__(
         self,
@@ -30,6 +41,10 @@ class Classifier:
         learning_rate: float = TrainSettings.learning_rate,
         seed: int = TrainSettings.seed,
         network: NetworkConfig = TrainSettings.network,
+        task: TaskChoice = TrainSettings.task,
+        recipe: RecipeName = TrainSettings.recipe,
+        class_weights: ClassWeights = TrainSettings.class_weights,
+        init: str | os.PathLike[str] | None = TrainSettings.init,
         precision: PrecisionChoice = RunSettings.precision,
         threads: int | None = RunSettings.threads,
     ) -> None:
@@ -40,40 +55,45 @@ class Classifier:
         self.learning_rate = learning_rate
         self.seed = seed
         self.network = network
+        self.task = task
+        self.recipe = recipe
+        self.class_weights = class_weights
+        self.init = init
         self.precision = precision
         self.threads = threads
         self._model: Model | None = None
         self._running: tuple[object, Engine] | None = None
 
-    def fit(self, texts: Iterable[object], labels: Iterable[object]) -> Self:
+    def fit(
+        self,
+        texts: Iterable[object],
+        labels: Iterable[object],
+        *,
+        valid: tuple[Iterable[object], Iterable[object]] | None = None,
+    ) -> Self:
         """Train a new model. Rows without a text or a label are skipped."""
-        from fastcbm.training.loop import train
+        from fastcbm.training.run import train
 
-        settings = TrainSettings(
-            self.arch,
-            os.fspath(self.embeddings),
-            self.epochs,
-            self.batch_size,
-            self.learning_rate,
-            self.seed,
-            self.network,
-        )
+        given = {field.name: getattr(self, field.name) for field in fields(TrainSettings)}
+        given |= {
+            name: str(value) for name, value in given.items() if isinstance(value, os.PathLike)
+        }
         threads = RunSettings(self.precision, self.threads).thread_count
-        texts, labels = list(_items(texts, "texts")), list(_items(labels, "labels"))
-        if len(texts) != len(labels):
-            raise InputError(f"There are {len(texts)} texts but {len(labels)} labels.")
-        plain = (label.item() if isinstance(label, np.generic) else label for label in labels)
-        examples = zip(map(clean_text, texts), map(clean_label, plain), strict=True)
-        return self._adopt(train(examples, settings, threads))
+        valid_examples = _examples(*valid) if valid else None
+        return self._adopt(
+            train(_examples(texts, labels), TrainSettings(**given), threads, valid_examples)
+        )
 
     def predict(self, texts: Iterable[object]) -> NDArray[Any]:
-        """Each text's likeliest label."""
-        labels = [self.classes_.take(scores.logits.argmax(1)) for scores in self._scores(texts)]
-        return labels[0] if len(labels) == 1 else np.concatenate(labels)
+        """Each text's likeliest label; in multi-label a list, and in regression a number."""
+        parts = list(map(self._decide, self._scores(texts)))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def predict_proba(self, texts: Iterable[object]) -> NDArray[np.float32]:
-        """[texts, classes], in the order of `classes_`. An empty text gets the training set's shares."""
-        return np.concatenate([scores.probabilities() for scores in self._scores(texts)])
+        """[texts, classes], ordered as `classes_`. An empty text gets the training set's shares."""
+        if self.model.task == "regression":
+            raise InputError("A regression model has no probabilities. Call predict.")
+        return np.concatenate([scores.values() for scores in self._scores(texts)])
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         save_model(self.model, path, overwrite)
@@ -94,8 +114,17 @@ class Classifier:
 
     def _adopt(self, model: Model) -> Self:
         self._model, self._running = model, None
-        self.classes_ = np.array(model.labels, object if isinstance(model.labels[0], str) else None)
+        self.classes_ = np.array(model.labels, object if str in map(type, model.labels) else None)
         return self
+
+    def _decide(self, scores: Scores) -> NDArray[Any]:
+        if scores.model.task == "classification":
+            return self.classes_.take(scores.logits.argmax(1))
+        if scores.model.task == "regression":
+            return scores.values()[:, 0]
+        return np.fromiter(
+            (self.classes_[chosen].tolist() for chosen, _ in scores.chosen()), object
+        )
 
     def _scores(self, texts: Iterable[object]) -> Iterator[Scores]:
         engine, cleaned = self.engine, map(clean_text, _items(texts, "texts"))
@@ -107,6 +136,18 @@ class Classifier:
 
     def __getstate__(self) -> dict[str, object]:
         return self.__dict__ | {"_running": None}
+
+
+def _examples(
+    texts: Iterable[object], labels: Iterable[object]
+) -> Iterator[tuple[str, Target | None]]:
+    end = object()
+    for text, label in zip_longest(_items(texts, "texts"), _items(labels, "labels"), fillvalue=end):
+        if text is end or label is end:
+            raise InputError(
+                f"There are fewer {'texts than labels' if text is end else 'labels than texts'}."
+            )
+        yield clean_text(text), clean_target(label)
 
 
 def _items(values: Iterable[object], name: str) -> Iterable[object]:
@@ -129,6 +170,7 @@ def load(
         arch=model.arch,
         embeddings=model.training.embeddings,
         network=model.config,
+        task=model.task,
         precision=precision,
         threads=threads,
     )

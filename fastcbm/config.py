@@ -8,6 +8,10 @@ from typing import Literal, get_args
 from fastcbm.errors import InputError
 
 Arch = Literal["cbm"]
+Task = Literal["classification", "multi-label", "regression"]
+TaskChoice = Literal["auto", "classification", "multi-label", "regression"]
+RecipeName = Literal["default", "plain"]
+ClassWeights = Literal["none", "balanced"]
 Precision = Literal["fp32", "bf16", "int8"]
 PrecisionChoice = Literal["auto", "fp32", "bf16", "int8"]
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)
@@ -97,9 +101,20 @@ class TrainSettings:
     learning_rate: float = 1e-3
     seed: int = 0
     network: NetworkConfig = NetworkConfig()
+    task: TaskChoice = "auto"
+    """`auto` is multi-label where labels are lists, and otherwise classification."""
+    recipe: RecipeName = "default"
+    class_weights: ClassWeights = "none"
+    init: str | None = None
+    """A model file to go on from. It then decides `network` and `embeddings`."""
 
     def __post_init__(self) -> None:
         _check_choice("arch", self.arch, get_args(Arch))
+        _check_choice("task", self.task, get_args(TaskChoice))
+        _check_choice("recipe", self.recipe, get_args(RecipeName))
+        _check_choice("class_weights", self.class_weights, get_args(ClassWeights))
+        if self.task == "regression" and self.class_weights != "none":
+            raise InputError("Regression has no classes to weight. Leave out --class-weights.")
         _check_range("epochs", self.epochs, 1)
         _check_range("batch_size", self.batch_size, 1)
         _check_range("learning_rate", self.learning_rate, 1e-9, 10)

@@ -34,3 +34,7 @@ def fast_precisions() -> list[Precision]:
         "fp32": True,
     }
     return [precision for precision, present in has.items() if present]
+
+
+def training_precision() -> Precision:
+    return "bf16" if build().has_bf16_dot else "fp32"

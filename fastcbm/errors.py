@@ -7,3 +7,7 @@ class FastcbmError(Exception):
 
 class InputError(FastcbmError, ValueError):
     """A file, a text or a setting cannot be used as given."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """The user stopped the work. The message says what was kept."""

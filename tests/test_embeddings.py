@@ -18,7 +18,7 @@ BINARY = b"3 3\n" + b"".join(
 
 
 def start(source, texts):
-    return embeddings.starting_embeddings(str(source), texts, np.random.default_rng(0))
+    return embeddings.starting_embeddings(str(source), [texts], np.random.default_rng(0))
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_words_that_a_file_lacks_get_rows(tmp_path):
 
 def test_none_is_the_training_words():
     tokenizer, table = start("none", ["b a", "A!"])
-    assert tokenizer.tokens == [UNKNOWN, "a", "b", "!"]
+    assert tokenizer.tokens == [UNKNOWN, "a", "!", "b"]
     assert table.shape == (4, 300)
 
 

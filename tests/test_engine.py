@@ -14,7 +14,8 @@ import fastcbm
 from fastcbm import architecture, cpu
 from fastcbm.config import NetworkConfig, RunSettings
 from fastcbm.errors import InputError
-from fastcbm.nn.reference import ReferenceNetwork
+from fastcbm.nn.layers import ReferenceLayers
+from fastcbm.nn.network import Network
 from fastcbm.runtime import layers as native
 from fastcbm.runtime.engine import resolve_precision
 from fastcbm.text.batch import Batch, offsets_of
@@ -23,11 +24,15 @@ SMALL = NetworkConfig(channels=80, hidden=48, heads=4, head_width=16)
 
 
 def random_weights(config, vocabulary=500):
-    network = ReferenceNetwork(config, torch.randn(vocabulary, 50), classes=5)
+    state = Network(config, 50, 5).state_dict() | {"embeddings": torch.randn(vocabulary, 50)}
     return {
-        name: (weight + 0.02 * torch.randn_like(weight)).numpy()
-        for name, weight in network.state_dict().items()
+        name: (weight + 0.02 * torch.randn_like(weight)).numpy() for name, weight in state.items()
     }
+
+
+def exact_layers(config, weights):
+    network, embeddings = Network.from_weights(config, weights)
+    return ReferenceLayers(config, network.double().weights, embeddings.double())
 
 
 def random_texts(lengths, vocabulary=500):
@@ -40,7 +45,7 @@ def random_texts(lengths, vocabulary=500):
 @every_precision
 def test_the_whole_model_holds_to_the_reference(isa, precision):
     weights, texts = random_weights(NetworkConfig()), random_texts([1, 0, 6, 45, 513, 2])
-    expected = ReferenceNetwork.from_weights(NetworkConfig(), weights).double().eval()(texts)
+    expected = architecture.logits(exact_layers(NetworkConfig(), weights), texts)
     layers = native.NativeLayers(NetworkConfig(), weights, precision, 2)
     assert_close(architecture.logits(layers, texts), expected, precision)
 
@@ -48,7 +53,7 @@ def test_the_whole_model_holds_to_the_reference(isa, precision):
 def test_windows_combine_by_max_and_by_weighted_mean():
     config = replace(SMALL, window_tokens=4)
     weights, text = random_weights(config), random_texts([10])
-    network = ReferenceNetwork.from_weights(config, weights).double().eval()
+    network = exact_layers(config, weights)
     local, attended = architecture.branches(
         network, network.embed(Batch(text.ids, np.array([0, 3, 6, 10])))
     )

@@ -17,16 +17,16 @@ def test_metrics_are_scikit_learn_s(model_path, example):
     result = evaluate(classifier.engine, batches)
 
     predicted, confidence = classifier.predict(texts), classifier.predict_proba(texts).max(1)
-    assert 0.2 < result.accuracy < 0.95
-    assert result.accuracy == pytest.approx(accuracy_score(labels, predicted))
-    assert result.macro_f1 == pytest.approx(f1_score(labels, predicted, average="macro"))
-    assert result.micro_f1 == pytest.approx(f1_score(labels, predicted, average="micro"))
+    assert 0.2 < result.figures["accuracy"] < 0.95
+    assert result.figures["accuracy"] == pytest.approx(accuracy_score(labels, predicted))
+    assert result.figures["macro_f1"] == pytest.approx(f1_score(labels, predicted, average="macro"))
+    assert result.figures["micro_f1"] == pytest.approx(f1_score(labels, predicted, average="micro"))
     hits, bins = predicted == np.array(labels), np.digitize(confidence, np.arange(1, 15) / 15)
     gaps = [
         (bins == b).mean() * abs(hits[bins == b].mean() - confidence[bins == b].mean())
         for b in set(bins)
     ]
-    assert result.ece == pytest.approx(sum(gaps), abs=1e-6)
+    assert result.figures["ece"] == pytest.approx(sum(gaps), abs=1e-6)
     assert (result.records, result.without_label, result.without_text) == (len(texts), 1, 1)
     assert result.unseen_labels == {"greeting": 1}
 

@@ -14,8 +14,8 @@ from kernel_cases import (
 )
 
 from fastcbm.config import NetworkConfig
-from fastcbm.nn.fused import FusedNetwork
-from fastcbm.nn.reference import ReferenceNetwork
+from fastcbm.nn.layers import FusedLayers, ReferenceLayers
+from fastcbm.nn.network import Network
 from fastcbm.ops import conv, linear, lstm, mix_attention, reference
 from fastcbm.ops.padding import pad
 from fastcbm.text.batch import Batch
@@ -116,37 +116,34 @@ def test_mix_attention(isa, precision, lengths, shape):
     )
 
 
-def small_network(kind):
-    torch.manual_seed(0)
+def small_network():
     config = NetworkConfig(channels=32, hidden=32, heads=4, head_width=16, window_tokens=20)
     offsets, rows = ragged([3, 0, 45, 1, 20] * 8)
-    return kind(config, torch.randn(60, 20), classes=3), Batch(rows, offsets)
+    return Network(config, 20, 3), Batch(rows, offsets), torch.randn(60, 20)
 
 
-def network_gradients(network, texts, precision="fp32"):
-    torch.manual_seed(1)
-    network.zero_grad()
+def network_gradients(network, texts, embeddings, layers, precision="fp32"):
+    embeddings = embeddings.to(network.output_bias.dtype).detach().requires_grad_()
     with autocast(precision):
-        logits = network(texts)
-    logits.backward(torch.randn(logits.shape).to(logits))
-    return [weight.grad.to_dense() for weight in network.parameters()]
+        logits = network(texts, embeddings, layers=layers)
+    upstream = torch.randn(logits.shape, generator=torch.manual_seed(1)).to(logits)
+    return torch.autograd.grad(logits, [embeddings, *network.parameters()], upstream)
 
 
 def test_the_fused_network_trains_as_the_reference_does():
-    network, texts = small_network(ReferenceNetwork)
-    expected = network_gradients(network.double(), texts)
-    for actual, wanted in zip(
-        network_gradients(*small_network(FusedNetwork)), expected, strict=True
-    ):
-        assert_close(actual, wanted, "fp32", slack=4)
+    network, *inputs = small_network()
+    fused = network_gradients(network, *inputs, FusedLayers)
+    exact = network_gradients(network.double(), *inputs, ReferenceLayers)
+    for actual, expected in zip(fused, exact, strict=True):
+        assert_close(actual, expected, "fp32", slack=4)
 
 
 @training_precisions
 def test_gradients_repeat_bit_for_bit(precision):
-    network, texts = small_network(FusedNetwork)
-    first = network_gradients(network, texts, precision)
+    case = *small_network(), FusedLayers, precision
+    first = network_gradients(*case)
     for _ in range(10):
-        assert all(map(torch.equal, network_gradients(network, texts, precision), first))
+        assert all(map(torch.equal, network_gradients(*case), first))
 
 
 def op_cases(dtype):
@@ -178,14 +175,18 @@ def test_opcheck(dtype):
 
 @training_precisions
 def test_the_ops_compile_to_one_graph(precision):
-    network, texts = small_network(FusedNetwork)
-    embedded = network.eval().embed(texts)
+    network, texts, embeddings = small_network()
+    layers = FusedLayers(network.config, network.weights, embeddings)
+    embedded = layers.embed(texts)
 
     def features(tokens):
-        return network.fuse(network.conv(tokens), network.mix_attention(network.lstm(tokens)))
+        return layers.fuse(layers.conv(tokens), layers.mix_attention(layers.lstm(tokens)))
 
     with autocast(precision):
         compiled = torch.compile(features, fullgraph=True, backend="aot_eager")
-        assert torch.equal(
-            compiled(embedded._replace(vectors=embedded.vectors.detach())), features(embedded)
-        )
+        results = [run(embedded) for run in (compiled, features)]
+    assert torch.equal(*results)
+    gradients = [
+        torch.autograd.grad(result.square().sum(), network.lstm_bias)[0] for result in results
+    ]
+    assert torch.equal(*gradients)

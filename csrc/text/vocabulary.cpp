@@ -4,6 +4,8 @@
 #include <bit>
 #include <stdexcept>
 
+#include "text/hash.h"
+
 namespace fastcbm::text {
 namespace {
 
@@ -12,15 +14,6 @@ constexpr size_t kLongestWord = 100;
 
 // A piece that starts a word and the same piece inside one ("##ing") hash from different seeds.
 constexpr uint64_t kStartSeed = 0x243F6A8885A308D3, kInsideSeed = 0x13198A2E03707344;
-
-uint64_t extend(uint64_t hash, char32_t point) {
-  return (std::rotl(hash, 23) ^ point) * 0x9E3779B97F4A7C15;
-}
-
-uint64_t hash_of(uint64_t seed, std::u32string_view piece) {
-  for (const char32_t point : piece) seed = extend(seed, point);
-  return seed;
-}
 
 }  // namespace
 
@@ -68,7 +61,7 @@ void Vocabulary::append_pieces(std::u32string_view word, std::vector<int32_t>& i
   uint64_t hashes[kLongestWord + 1] = {kStartSeed};
   for (bool after_unknown = false; !word.empty();) {
     size_t length = std::min(word.size(), longest_);
-    for (size_t i = 0; i < length; ++i) hashes[i + 1] = extend(hashes[i], word[i]);
+    for (size_t i = 0; i < length; ++i) hashes[i + 1] = extend_hash(hashes[i], word[i]);
     int32_t id = kAbsent;
     while (length > 0 &&
            (id = slots_[locate(hashes[length], word.substr(0, length))].id) == kAbsent) {

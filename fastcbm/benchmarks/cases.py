@@ -6,11 +6,13 @@ from itertools import cycle
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 from fastcbm import architecture, cpu
 from fastcbm.benchmarks.timing import race
 from fastcbm.config import NetworkConfig, Precision
-from fastcbm.nn.reference import Padded, ReferenceNetwork
+from fastcbm.nn.layers import Padded, ReferenceLayers
+from fastcbm.nn.network import Network
 from fastcbm.runtime.layers import NativeLayers
 from fastcbm.text.batch import Batch
 
@@ -26,28 +28,28 @@ Call = Callable[[], object]
 class DenseNetwork(torch.nn.Module):
     """The reference on [texts, length] token ids, where no mask is needed: what peers run."""
 
-    def __init__(self, network: ReferenceNetwork) -> None:
+    def __init__(self, network: Network, embeddings: torch.Tensor) -> None:
         super().__init__()
         self.network = network
+        self.embeddings = torch.nn.Parameter(embeddings)
+
+    @property
+    def layers(self) -> ReferenceLayers:
+        return ReferenceLayers(self.network.config, self.network.weights, self.embeddings)
 
     def embed(self, ids: torch.Tensor) -> Padded:
-        vectors = torch.nn.functional.embedding(ids, self.network.embeddings, sparse=self.training)
-        return Padded(vectors, None)
+        return Padded(functional.embedding(ids, self.embeddings, sparse=self.training), None)
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
-        return architecture.head(
-            self.network, *architecture.branches(self.network, self.embed(ids))
-        )
+        layers = self.layers
+        return architecture.head(layers, *architecture.branches(layers, self.embed(ids)))
 
 
-def random_network(dtype: torch.dtype = torch.float32) -> ReferenceNetwork:
+def random_network() -> DenseNetwork:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        return (
-            ReferenceNetwork(NetworkConfig(), torch.randn(VOCABULARY, WIDTH), CLASSES)
-            .to(dtype)
-            .eval()
-        )
+        network = Network(NetworkConfig(), WIDTH, CLASSES)
+        return DenseNetwork(network, torch.randn(VOCABULARY, WIDTH)).eval().requires_grad_(False)
 
 
 def _batches(texts: int, length: int) -> list[Batch]:
@@ -58,9 +60,11 @@ def _batches(texts: int, length: int) -> list[Batch]:
 
 
 def native_call(op: str, shape: tuple[int, int], precision: Precision, threads: int) -> Call:
-    network = random_network()
-    weights = {name: weight.detach().numpy() for name, weight in network.named_parameters()}
-    layers = NativeLayers(network.config, weights, precision, threads)
+    weights = {
+        name.removeprefix("network."): weight.numpy()
+        for name, weight in random_network().named_parameters()
+    }
+    layers = NativeLayers(NetworkConfig(), weights, precision, threads)
     batches = _batches(*shape)
     tokens = [layers.embed(batch) for batch in batches]
     states, next_batch, next_tokens = layers.lstm(tokens[-1]), cycle(batches), cycle(tokens)
@@ -77,15 +81,15 @@ def reference_call(op: str, shape: tuple[int, int], precision: Precision, thread
     """PyTorch has no int8 form of this model, so int8 meets the fastest form that it has."""
     torch.set_num_threads(threads)
     low = precision != "fp32" and cpu.build().has_bf16_dot
-    network = random_network(torch.bfloat16 if low else torch.float32).requires_grad_(False)
-    dense = DenseNetwork(network).eval()
+    dense = random_network().to(torch.bfloat16 if low else torch.float32)
+    layers = dense.layers
     ids = torch.tensor(_batches(*shape)[0].ids).view(shape)
     tokens = dense.embed(ids)
-    states = network.lstm(tokens)
+    states = layers.lstm(tokens)
     calls: dict[str, Call] = {
-        "conv": lambda: network.conv(tokens),
-        "lstm": lambda: network.lstm(tokens),
-        "mix_attention": lambda: network.mix_attention(states),
+        "conv": lambda: layers.conv(tokens),
+        "lstm": lambda: layers.lstm(tokens),
+        "mix_attention": lambda: layers.mix_attention(states),
         "model": lambda: dense(ids),
     }
     return torch.inference_mode()(calls[op])

@@ -36,7 +36,7 @@ def differentiate(name: str, save: Callable[..., None], backward: Callable[..., 
 
 
 def compute_dtype(x: Tensor) -> torch.dtype:
-    """bf16 under autocast or for bf16 inputs. Weights and their gradients stay in fp32 even then."""
+    """bf16 under autocast or for bf16 inputs. Weights and their gradients stay in fp32."""
     low = x.dtype == torch.bfloat16 or torch.is_autocast_enabled(x.device.type)
     return torch.bfloat16 if low else torch.float32
 

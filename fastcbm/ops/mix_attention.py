@@ -77,7 +77,6 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None
     ctx.save_for_backward(x, offsets, weight, mixing, *output[1:])
 
 
-@torch.autocast("cpu", enabled=False)
 def _backward(
     ctx: Any, d_pooled: Tensor | None, d_received: Tensor | None, *_: None
 ) -> tuple[Tensor | None, ...]:
@@ -89,8 +88,9 @@ def _backward(
         d_received = torch.zeros_like(received)
     d_pooled = d_pooled * (offsets.diff() > 0)[:, None]
     d_heads = d_pooled.unflatten(1, (heads, -1)).transpose(0, 1)
-    d_summaries = (d_heads @ weight[2].unflatten(0, (heads, -1))).transpose(0, 1)
-    d_value = (d_heads.mT @ summaries.transpose(0, 1)).flatten(0, 1)
+    with torch.autocast(x.device.type, enabled=False):
+        d_summaries = (d_heads @ weight[2].unflatten(0, (heads, -1))).transpose(0, 1)
+        d_value = (d_heads.mT @ summaries.transpose(0, 1)).flatten(0, 1)
 
     d_x, d_both, d_mixing = _gradients(
         d_summaries, d_received, x, offsets, mixing, received, queries_keys

@@ -3,6 +3,7 @@
 import gzip
 import os
 import secrets
+import stat
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
@@ -44,9 +45,13 @@ def open_input(path: Path) -> Iterator[BinaryIO]:
             raise InputError(f"{display_name(path)} is cut short or damaged: {error}.") from None
 
 
-def check_writable(path: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
+def check_writable(
+    path: Path, overwrite: bool, inputs: Iterable[Path] = (), streams: bool = True
+) -> None:
     """Raise now what writing `path` would raise after the work."""
     if path == STANDARD_STREAM or _is_stream(path):
+        if not streams:
+            raise InputError(f"{path} is a pipe or a device. Name a file to write.")
         return
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file to write.")
@@ -63,7 +68,7 @@ def check_writable(path: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> 
 
 
 @contextmanager
-def open_output(path: Path, overwrite: bool, compress: bool = True) -> Iterator[BinaryIO]:
+def open_output(path: Path, overwrite: bool) -> Iterator[BinaryIO]:
     """A file that takes its name only once it is whole. A name ending in .gz is compressed."""
     check_writable(path, overwrite)
     with ExitStack() as stack:
@@ -72,8 +77,8 @@ def open_output(path: Path, overwrite: bool, compress: bool = True) -> Iterator[
         elif _is_stream(path):
             file = stack.enter_context(path.open("wb"))
         else:
-            file = stack.enter_context(_atomic(path.resolve(), overwrite))
-        if compress and path.suffix.lower() == ".gz":
+            file = stack.enter_context(stack.enter_context(atomic_path(path, overwrite)).open("wb"))
+        if path.suffix.lower() == ".gz":
             # The fastest level keeps up with the model; no name or time, so that reruns match.
             packed = gzip.GzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0)
             file = cast(BinaryIO, stack.enter_context(packed))
@@ -86,14 +91,17 @@ def _is_stream(path: Path) -> bool:
 
 
 @contextmanager
-def _atomic(path: Path, overwrite: bool) -> Iterator[BinaryIO]:
+def atomic_path(path: Path, overwrite: bool) -> Iterator[Path]:
+    """A file beside `path` to write, which replaces it if the block ends well."""
+    path = path.resolve()
     partial = path.with_name(f"{path.name[:50]}.{secrets.token_hex(4)}.partial")
     try:
-        with partial.open("xb") as file:
-            if path.exists():
-                partial.chmod(path.stat().st_mode)
-            yield file
-            file.flush()
+        partial.touch(exist_ok=False)
+        mode = (path if path.exists() else partial).stat().st_mode
+        partial.chmod(mode | stat.S_IWUSR)
+        yield partial
+        partial.chmod(mode)  # safetensors makes the file anew, for its owner alone.
+        with partial.open("rb") as file:
             os.fsync(file.fileno())
     except BaseException:
         partial.unlink(missing_ok=True)

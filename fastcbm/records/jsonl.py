@@ -66,10 +66,9 @@ def _parse(line: str) -> tuple[dict[str, Any], bytes]:
 _EXPECTED = 'Each line must hold one object, such as {"text": "..."}'
 
 
-def encode_member(name: str, value: object) -> bytes:
-    """`"name": value`, readable where it is not ASCII."""
+def encode_value(value: object) -> bytes:
     # A lone surrogate cannot be UTF-8, and its backslash form is JSON's escape for it.
-    return json.dumps({name: value}, ensure_ascii=False)[1:-1].encode(errors="backslashreplace")
+    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace")
 
 
 def line_with(record: Record, members: bytes) -> bytes:

@@ -3,13 +3,21 @@
 import math
 import unicodedata
 
+import numpy as np
+
 from fastcbm.errors import InputError
 
+LARGEST_NUMBER = 1e30
+
 Label = str | int | float | bool
+Target = Label | tuple[Label, ...]
+"""What a record is labelled with: several labels in multi-label, a number in regression."""
 
 
 def clean_label(value: object) -> Label | None:
     """The label without stray spaces and in one Unicode form, or None where it is missing."""
+    if isinstance(value, np.generic):
+        value = value.item()
     if isinstance(value, str):
         return unicodedata.normalize("NFC", value).strip() or None
     if isinstance(value, float) and not math.isfinite(value):
@@ -26,3 +34,26 @@ def label_key(label: Label) -> str:
     if isinstance(label, bool):
         return str(label).lower()
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
+
+
+def clean_target(value: object) -> Target | None:
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return tuple(label for label in map(clean_label, value) if label is not None)
+    return clean_label(value)
+
+
+def label_keys(target: Target) -> set[str]:
+    return set(map(label_key, target if isinstance(target, tuple) else [target]))
+
+
+def as_number(target: Target) -> float:
+    try:
+        if not isinstance(target, tuple) and abs(number := float(target)) <= LARGEST_NUMBER:
+            return number
+    except (ValueError, OverflowError):
+        pass
+    raise InputError(
+        f"Regression needs numbers up to {LARGEST_NUMBER:g} as labels, not {target!r}."
+    )

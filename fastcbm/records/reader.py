@@ -10,7 +10,7 @@ from fastcbm.config import ReadSettings
 from fastcbm.errors import InputError
 from fastcbm.records.files import check_readable, display_name
 from fastcbm.records.jsonl import Record, read_jsonl
-from fastcbm.records.labels import Label, clean_label
+from fastcbm.records.labels import Target, clean_target
 
 BATCH_RECORDS = 4096
 BATCH_BYTES = 1 << 17
@@ -43,8 +43,8 @@ class RecordBatch:
         columns = [self._column(name, clean_text) for name in self.settings.text_fields]
         return columns[0] if len(columns) == 1 else list(map("\n".join, zip(*columns, strict=True)))
 
-    def labels(self) -> list[Label | None]:
-        return self._column(self.settings.label_field, clean_label)
+    def labels(self) -> list[Target | None]:
+        return self._column(self.settings.label_field, clean_target)
 
     def _column(self, name: str, clean: Callable[[object], Value]) -> list[Value]:
         values = []
@@ -61,7 +61,8 @@ class RecordBatch:
             first = self.records[0]
             found = ", ".join(list(first.fields)[:20]) or "nothing"
             raise InputError(
-                f'{self.source} has no field "{name}" (line {first.line} has: {found}). Name one with {flag}.'
+                f'{self.source} has no field "{name}" (line {first.line} has: {found}). '
+                f"Name one with {flag}."
             )
 
 
@@ -83,7 +84,7 @@ def read_batches(
 
 def read_labelled(
     paths: Sequence[Path], settings: ReadSettings
-) -> Iterator[tuple[str, Label | None]]:
+) -> Iterator[tuple[str, Target | None]]:
     for batch in read_batches(paths, settings, labelled=True):
         yield from zip(batch.texts(), batch.labels(), strict=True)
 

@@ -3,16 +3,15 @@
 import copy
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Self, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastcbm import cpu
 from fastcbm.config import Precision, RunSettings
-from fastcbm.runtime.layers import Floats, NativeLayers
+from fastcbm.runtime.layers import NativeLayers
 from fastcbm.runtime.model import Model
+from fastcbm.runtime.scores import Scores, prior_logits
 from fastcbm.text.batch import Batch
 
 # Each text holds some 15 KB of features while it is scored, however short it is.
@@ -20,22 +19,6 @@ RUN_TEXTS = 1024
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-@dataclass(slots=True)
-class Scores:
-    logits: Floats
-    """One row a text. For a text with no tokens they stand for the training set's class shares."""
-    has_tokens: NDArray[np.bool_]
-
-    def probabilities(self) -> Floats:
-        powers: Floats = np.exp(self.logits - self.logits.max(axis=1, keepdims=True))
-        powers /= powers.sum(axis=1, keepdims=True)
-        return powers
-
-    def best(self) -> tuple[NDArray[np.intp], Floats]:
-        """Each text's likeliest class, and its probability."""
-        return self.logits.argmax(axis=1), self.probabilities().max(axis=1)
 
 
 def resolve_precision(model: Model, settings: RunSettings) -> Precision:
@@ -50,14 +33,16 @@ class Engine:
         self.precision = resolve_precision(model, settings)
         self.threads = settings.thread_count
         self.layers = NativeLayers(model.config, model.weights, self.precision, self.threads)
-        self._prior_logits = np.log(np.array(model.label_counts, np.float32))
+        self._prior_logits = prior_logits(model)
 
     def score(self, texts: Sequence[str]) -> Scores:
         return self.score_tokens(self.model.tokenizer.encode(texts, self.threads))
 
     def score_tokens(self, texts: Batch) -> Scores:
         parts = list(map(self.layers.logits, texts.runs(self.layers.run_tokens, RUN_TEXTS)))
-        scores = Scores(self.layers.concatenate(parts), texts.offsets[1:] > texts.offsets[:-1])
+        scores = Scores(
+            self.model, self.layers.concatenate(parts), texts.offsets[1:] > texts.offsets[:-1]
+        )
         if np.count_nonzero(scores.has_tokens) < len(texts):
             scores.logits[~scores.has_tokens] = self._prior_logits
         return scores

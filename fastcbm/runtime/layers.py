@@ -46,7 +46,7 @@ class NativeLayers:
         taps = weights["conv_first_weight"].reshape(-1, embeddings.shape[1])
         gates = weights["lstm_input_weight"].reshape(-1, embeddings.shape[1])
         bias = np.concatenate([np.zeros(len(taps), np.float32), weights["lstm_bias"].ravel()])
-        # In int8 this layer would cause most of the error, and the cache makes its speed matter little.
+        # In int8 this layer would cause most of the error, and the cache hides its cost.
         first = cpu.kernels("bf16") if precision == "int8" else kernels
         projection = _C.Linear(first, np.concatenate([taps, gates]), bias, threads)
         affordable = CACHE_BYTES // (len(bias) * kernels.table_item_bytes)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from fastcbm.architecture import Weights
-from fastcbm.config import Arch, NetworkConfig, Precision
+from fastcbm.config import Arch, NetworkConfig, Precision, Task
 from fastcbm.records.labels import Label
 from fastcbm.text.tokenizer import Tokenizer
 
@@ -16,7 +16,7 @@ class Epoch:
     number: int
     train_loss: float
     valid_loss: float
-    valid_accuracy: float
+    valid_score: float
 
 
 @dataclass(frozen=True)
@@ -26,12 +26,15 @@ class TrainingRecord:
     embeddings: str
     train_texts: int
     valid_texts: int
-    best_epoch: int
-    epochs: tuple[Epoch, ...]
+    metric: str
+    """What `valid_score` measures. Higher is better."""
+    fingerprint: str
+    """A hash of the data and the settings, by which `--resume` knows its own run."""
+    epochs: tuple[Epoch, ...] = ()
 
     @property
     def best(self) -> Epoch:
-        return self.epochs[self.best_epoch - 1]
+        return max(self.epochs, key=lambda epoch: (epoch.valid_score, -epoch.valid_loss))
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,11 +42,16 @@ class Model:
     arch: Arch
     config: NetworkConfig
     tokenizer: Tokenizer
+    task: Task
     labels: list[Label]
-    label_counts: list[int]
+    """One for each output. Regression has one output and no labels."""
+    priors: list[float]
+    """Each output's mean in the training set: what a text with no tokens gets."""
     weights: Weights
     """By the names of `nn.Network`'s parameters. The embeddings are float16, the rest float32."""
     training: TrainingRecord
+    thresholds: list[float] = field(default_factory=list)
+    """In multi-label, the probability from which each label is given."""
     changed_labels: dict[Precision, float] = field(default_factory=dict)
     """For each lower precision, the share of labels that training expects to differ from fp32's."""
 

@@ -99,4 +99,11 @@ class TokenCache:
 
 
 _caches: weakref.WeakSet[TokenCache] = weakref.WeakSet()
-os.register_at_fork(after_in_child=lambda: [cache.forget_threads() for cache in _caches])
+
+
+def _after_fork() -> None:
+    for cache in _caches:
+        cache.forget_threads()
+
+
+os.register_at_fork(after_in_child=_after_fork)

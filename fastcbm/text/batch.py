@@ -31,7 +31,13 @@ class Batch:
     def take(self, texts: NDArray[np.int64]) -> Self:
         """The given texts, in the given order."""
         starts = self.offsets[texts]
-        lengths = self.offsets[texts + 1] - starts
+        return self._gather(starts, self.offsets[texts + 1] - starts)
+
+    def spans(self, skipped: NDArray[np.int64], lengths: NDArray[np.int64]) -> Self:
+        """A stretch of each text."""
+        return self._gather(self.offsets[:-1] + skipped, lengths)
+
+    def _gather(self, starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> Self:
         offsets = offsets_of(lengths)
         positions = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
         return type(self)(self.ids[positions], offsets)

@@ -1,6 +1,7 @@
 """The vocabulary that a training run uses, and the vectors that it starts from."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,31 +22,46 @@ RANDOM_STD = 0.1
 _VECTOR_SUFFIXES = (".txt", ".vec", ".bin", ".gz", ".zip")
 
 Table = NDArray[np.float32]
+TextBatches = Iterable[Sequence[str]]
 
 
 def starting_embeddings(
-    source: str, texts: Sequence[str], rng: np.random.Generator
+    source: str, texts: TextBatches, rng: np.random.Generator
 ) -> tuple[Tokenizer, Table]:
     """`source` is `none`, an alias, a vector file, or a BERT-style model's hub id or folder."""
-    known: list[str]
     if source == "none":
-        known, table, rules = [], np.empty((0, RANDOM_WIDTH), np.float32), TokenRules()
-        wanted = _training_words(texts)
-    elif _names_a_file(source):
-        rules, wanted = TokenRules(), _training_words(texts)
-        known, table = read_vectors(Path(source), set(wanted), MAX_OTHER_WORDS)
-    else:
-        pretrained, table = read_hub_table(ALIASES.get(source, source))
-        known, rules = pretrained.tokens, pretrained.rules
-        wanted = _character_pieces(rules, texts)
+        empty = np.empty((0, RANDOM_WIDTH), np.float32)
+        return extend(Tokenizer([], TokenRules()), empty, texts, rng)
+    if _names_a_file(source):
+        wanted = _wanted_tokens(TokenRules(), texts)
+        words, table = read_vectors(Path(source), set(wanted), MAX_OTHER_WORDS)
+        return _add_rows(Tokenizer(words, TokenRules()), _standardised(table), wanted, rng)
+    tokenizer, table = read_hub_table(ALIASES.get(source, source))
+    return extend(tokenizer, _standardised(table), texts, rng)
 
-    if known:
-        table -= table.mean(axis=0)
-        table *= PRETRAINED_STD / (table.std() or 1)
-    present = set(known)
+
+def extend(
+    tokenizer: Tokenizer, table: Table, texts: TextBatches, rng: np.random.Generator
+) -> tuple[Tokenizer, Table]:
+    """Add a random row for each missing word of the texts, or in WordPiece each character."""
+    return _add_rows(tokenizer, table, _wanted_tokens(tokenizer.rules, texts), rng)
+
+
+def _add_rows(
+    tokenizer: Tokenizer, table: Table, wanted: list[str], rng: np.random.Generator
+) -> tuple[Tokenizer, Table]:
+    present = set(tokenizer.tokens)
     added = [token for token in wanted if token not in present]
     rows = RANDOM_STD * rng.standard_normal((len(added), table.shape[1]), np.float32)
-    return Tokenizer(known + added, rules), np.concatenate([table, rows])
+    if UNKNOWN in added:
+        rows[added.index(UNKNOWN)] = 0  # Training may never meet it, and it must not sway a score.
+    return Tokenizer(tokenizer.tokens + added, tokenizer.rules), np.concatenate([table, rows])
+
+
+def _standardised(table: Table) -> Table:
+    table -= table.mean(axis=0)
+    table *= PRETRAINED_STD / (table.std() or 1)
+    return table
 
 
 def _names_a_file(source: str) -> bool:
@@ -56,13 +72,22 @@ def _names_a_file(source: str) -> bool:
     return path.exists() or path.suffix.lower() in _VECTOR_SUFFIXES or source.count("/") > 1
 
 
-def _training_words(texts: Sequence[str]) -> list[str]:
-    commonest = TokenRules().count_words(texts).most_common(MAX_TRAINING_WORDS)
-    return [UNKNOWN, *(word for word, _ in commonest)]
+def _wanted_tokens(rules: TokenRules, texts: TextBatches) -> list[str]:
+    counts = map(rules.splitter().count_words, map(tuple, texts))
+    if rules.wordpiece:
+        first: set[str] = set()
+        inside: set[str] = set()
+        for words in counts:
+            first.update(word[0] for word in words)
+            inside.update("".join(word[1:] for word in words))
+        return sorted(first | {INSIDE_WORD + character for character in inside})
 
+    def commonest(limit: int) -> list[tuple[str, int]]:
+        return sorted(total.items(), key=lambda item: (-item[1], item[0]))[:limit]
 
-def _character_pieces(rules: TokenRules, texts: Sequence[str]) -> list[str]:
-    """The one-character pieces with which WordPiece can spell every word of the texts."""
-    words = rules.count_words(texts)
-    inside = {character for word in words for character in word[1:]}
-    return sorted({word[0] for word in words} | {INSIDE_WORD + character for character in inside})
+    total: Counter[str] = Counter()
+    for words in counts:
+        total.update(words)
+        if len(total) > 8 * MAX_TRAINING_WORDS:  # Bounds memory, at the cost of rare words only.
+            total = Counter(dict(commonest(4 * MAX_TRAINING_WORDS)))
+    return [UNKNOWN, *(word for word, _ in commonest(MAX_TRAINING_WORDS))]

@@ -1,6 +1,5 @@
 """The one tokenizer, for training and for every inference path."""
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,10 +21,6 @@ class TokenRules:
 
     def splitter(self) -> _C.Splitter:
         return _C.Splitter(self.lowercase, self.strip_accents, symbols_alone=not self.wordpiece)
-
-    def count_words(self, texts: Iterable[str]) -> Counter[str]:
-        split = self.splitter().split
-        return Counter(word for text in texts for word in split(text))
 
 
 @dataclass(frozen=True)

@@ -1,133 +1,172 @@
-"""A training run, from labelled texts to the best model that it passed through."""
+"""Steps and epochs, validation, early stopping, and the best model so far."""
 
 import math
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 
 from fastcbm import cpu
-from fastcbm.config import RunSettings, TrainSettings
-from fastcbm.errors import InputError
-from fastcbm.nn.fused import FusedNetwork
-from fastcbm.records.labels import Label, label_key
+from fastcbm.architecture import Weights
+from fastcbm.config import RunSettings
+from fastcbm.errors import FastcbmError
 from fastcbm.runtime.engine import Engine
-from fastcbm.runtime.model import Epoch, Model, TrainingRecord
-from fastcbm.text.embeddings import starting_embeddings
-from fastcbm.text.tokenizer import TokenRules
-from fastcbm.training.dataset import Dataset, distinct_labels, shuffled_batches, stratified_split
+from fastcbm.runtime.model import Epoch, Model
+from fastcbm.text.batch import Batch
+from fastcbm.training.batches import bounded, epoch_batches
+from fastcbm.training.corpus import Indices
 from fastcbm.training.fidelity import SAMPLE_TEXTS, measure_changed_labels
 from fastcbm.training.observer import Observer
+from fastcbm.training.optimiser import AVERAGE_EVERY
+from fastcbm.training.preparation import Prepared
+from fastcbm.training.ranks import Ranks
+from fastcbm.training.recipes import RECIPES
+from fastcbm.training.start import starting_network
 from fastcbm.training.trainer import Trainer
 
-Examples = Iterable[tuple[str, Label | None]]
+_ORDER, _NOISE = 1, 2  # Streams of random numbers.
+_VALID_ROWS_AT_ONCE = 4096
+_DIVERGED = (
+    "Training diverged: the loss is NaN or infinite, so no model was saved. "
+    "Try a lower --learning-rate."
+)
 
-PATIENCE_EPOCHS = 3
+
+@dataclass
+class Progress:
+    """With the optimiser's tensors and the best weights, all that a run has to remember."""
+
+    steps: int = 0
+    epoch_loss: float = 0
+    epochs: list[Epoch] = field(default_factory=list)
+    best_thresholds: list[float] = field(default_factory=list)
 
 
-def train(
-    examples: Examples,
-    settings: TrainSettings,
-    threads: int,
-    valid_examples: Examples | None = None,
-    observer: Observer | None = None,
-) -> Model:
-    observer = observer or Observer()
-    rng = np.random.default_rng(settings.seed)
-    observer.stage("Reading")
-    texts, given = _usable(examples, "training", observer)
-    labels = distinct_labels(given)
-    class_of = {label_key(label): index for index, label in enumerate(labels)}
-    classes = np.array([class_of[label_key(label)] for label in given])
-    if valid_examples is None:
-        train_rows, valid_rows = stratified_split(classes, rng)
-    else:
-        valid_texts, valid_given = _usable(valid_examples, "validation", observer)
-        if not valid_texts:
-            raise InputError("The validation data has no record with both a text and a label.")
-        train_rows, valid_rows = (
-            np.arange(len(texts)),
-            len(texts) + rng.permutation(len(valid_texts)),
+class Loop:
+    def __init__(self, data: Prepared, threads: int, ranks: Ranks, observer: Observer) -> None:
+        self._data, self._threads, self._observer = data, threads, observer
+        self._recipe = RECIPES[data.settings.recipe]
+        self._steps_per_epoch = math.ceil(len(data.train) / data.settings.batch_size)
+        self._batches: list[Indices] = []
+        self._batches_epoch = -1
+        # Only the rows that the data uses are trained, averaged and checkpointed.
+        used, table = data.tokens.used_ids, data.blank.weights["embeddings"]
+        self._row_of = np.zeros(len(table), np.int32)
+        self._row_of[used] = np.arange(len(used))
+        self.trainer = Trainer(
+            starting_network(data), torch.from_numpy(table[used]).float(), self._recipe, ranks
         )
-        texts += valid_texts
-        classes = np.append(classes, [class_of.get(label_key(label), -1) for label in valid_given])
+        self.progress = Progress()
+        self.best_weights: Weights = {}
 
-    observer.stage("Loading embeddings")
-    tokenizer, table = starting_embeddings(
-        settings.embeddings, [texts[row] for row in train_rows], rng
-    )
-    data = Dataset(tokenizer.encode(texts, threads), classes)
-    training, valid = data.take(train_rows), data.take(valid_rows)
-    record = TrainingRecord(settings.embeddings, len(training), len(valid), 0, ())
-    counts = np.bincount(training.classes).tolist()
-    best = Model(settings.arch, settings.network, tokenizer, labels, counts, {}, record)
+    @property
+    def finished(self) -> bool:
+        epochs = self.progress.epochs
+        if not epochs:
+            return False
+        lowest_loss = min(epochs, key=lambda epoch: epoch.valid_loss)
+        waited = len(epochs) - max(self._best_epoch().number, lowest_loss.number)
+        return len(epochs) >= self._data.settings.epochs or waited >= self._recipe.patience
 
-    with _torch_state(settings.seed, threads):
-        network = FusedNetwork(settings.network, torch.from_numpy(table), len(labels))
-        trainer = Trainer(
-            network, settings, tokenizer.unknown_id, math.ceil(len(training) / settings.batch_size)
-        )
-        epochs: list[Epoch] = []
-        for number in range(1, settings.epochs + 1):
-            batches = shuffled_batches(training.texts.lengths, settings.batch_size, rng)
-            total = 0.0
-            for done, rows in enumerate(batches, 1):
-                total += trainer.step(training.take(rows), rng)
-                observer.step(number, done, len(batches), total / done)
-            candidate = replace(best, weights=trainer.averaged_weights())
-            epochs.append(
-                Epoch(number, total / len(batches), *_validate(candidate, valid, threads))
+    def next_rows(self) -> Indices:
+        data, settings = self._data, self._data.settings
+        epoch, index = divmod(self.progress.steps, self._steps_per_epoch)
+        if epoch != self._batches_epoch:
+            rng = np.random.default_rng([settings.seed, _ORDER, epoch])
+            self._batches = epoch_batches(data.train, data.tokens.lengths, settings.batch_size, rng)
+            self._batches_epoch = epoch
+        return self._batches[index]
+
+    def advance(self) -> bool:
+        """Take one step. Returns whether it ended an epoch."""
+        progress, rows = self.progress, self.next_rows()
+        epoch, index = divmod(progress.steps, self._steps_per_epoch)
+        progress.steps += 1
+        progress.epoch_loss += self._step(rows)
+        done = index + 1
+        self._observer.step(epoch + 1, done, len(self._batches), progress.epoch_loss / done)
+        ended = done == len(self._batches)
+        if ended or done % AVERAGE_EVERY == 0:
+            self.trainer.optimiser.update_average(index % AVERAGE_EVERY + 1, progress.steps)
+        if ended:
+            self._end_epoch()
+        return ended
+
+    def _step(self, rows: Indices) -> float:
+        data, number = self._data, self.progress.steps
+        rng = np.random.default_rng([data.settings.seed, _NOISE, number])
+        texts = bounded(data.tokens.take(rows), rng)
+        warmup = min(self._recipe.warmup_steps, self._steps_per_epoch)
+        rate = data.settings.learning_rate * min(1, number / warmup)
+
+        def loss_of(outputs: torch.Tensor, places: Indices) -> torch.Tensor:
+            return data.objective.loss(outputs, rows[places], self._recipe.label_smoothing) / len(
+                rows
             )
-            leader = max(epochs, key=lambda epoch: (epoch.valid_accuracy, -epoch.valid_loss))
-            best = candidate if leader.number == number else best
-            observer.epoch(epochs[-1], leader.number == number)
-            if (
-                number - max(leader.number, min(epochs, key=lambda e: e.valid_loss).number)
-                >= PATIENCE_EPOCHS
-            ):
-                break
 
-    observer.stage("Checking int8 and bf16")
-    sample = data.texts.take(np.append(valid_rows, train_rows[:SAMPLE_TEXTS])[:SAMPLE_TEXTS])
-    record = replace(record, best_epoch=leader.number, epochs=tuple(epochs))
-    return replace(
-        best, training=record, changed_labels=measure_changed_labels(best, sample, threads)
-    )
+        loss = self.trainer.step(
+            number, rate, Batch(self._row_of[texts.ids], texts.offsets), loss_of, rng
+        )
+        if not math.isfinite(loss):
+            raise FastcbmError(_DIVERGED)
+        return loss
 
+    def _end_epoch(self) -> None:
+        progress, weights = self.progress, self._averaged_weights()
+        loss, score, thresholds = self._validate(weights)
+        result = Epoch(
+            len(progress.epochs) + 1, progress.epoch_loss / self._steps_per_epoch, loss, score
+        )
+        progress.epochs.append(result)
+        progress.epoch_loss = 0
+        if is_best := self._best_epoch() is result:
+            self.best_weights, progress.best_thresholds = weights, thresholds
+        self._observer.epoch(result, self._data.objective.metric, is_best)
 
-def _usable(examples: Examples, purpose: str, observer: Observer) -> tuple[list[str], list[Label]]:
-    split = TokenRules(strip_accents=True).splitter().split
-    texts, labels, skipped = [], [], 0
-    for text, label in examples:
-        if label is None or not split(text):
-            skipped += 1
-        else:
-            texts.append(text)
-            labels.append(label)
-    if skipped:
-        observer.note(f"Skipped {skipped:,} {purpose} records that have no text or no label.")
-    return texts, labels
+    def end_early(self) -> None:
+        """Let an epoch that is under way compete too. The run cannot go on after this."""
+        if done := self.progress.steps % self._steps_per_epoch:
+            self.trainer.optimiser.update_average(max(1, done % AVERAGE_EVERY), self.progress.steps)
+            self.progress.epoch_loss *= self._steps_per_epoch / done
+            self._end_epoch()
 
+    def best_model(self) -> Model:
+        self._observer.stage("Checking int8 and bf16")
+        data, model = self._data, self._model(self.best_weights)
+        record = replace(model.training, epochs=tuple(self.progress.epochs))
+        model = replace(model, training=record, thresholds=self.progress.best_thresholds)
+        sample = data.tokens.take(np.append(data.valid, data.train[:SAMPLE_TEXTS])[:SAMPLE_TEXTS])
+        return replace(model, changed_labels=measure_changed_labels(model, sample, self._threads))
 
-def _validate(model: Model, valid: Dataset, threads: int) -> tuple[float, float]:
-    """The loss and the accuracy."""
-    settings = RunSettings("bf16" if cpu.build().has_bf16_dot else "fp32", threads)
-    logits = torch.from_numpy(Engine(model, settings).score_tokens(valid.texts).logits)
-    classes = torch.from_numpy(valid.classes)
-    loss = torch.nn.functional.cross_entropy(logits, classes, ignore_index=-1)
-    return loss.item(), (logits.argmax(1) == classes).double().mean().item()
+    def _best_epoch(self) -> Epoch:
+        return replace(self._data.blank.training, epochs=tuple(self.progress.epochs)).best
 
+    def _averaged_weights(self) -> Weights:
+        """As the model file has them, but with only the embeddings that are trained."""
+        objective = self._data.objective
+        tensors = dict(self.trainer.optimiser.average)
+        tensors["embeddings"] = tensors["embeddings"].half()
+        tensors["output_weight"] = tensors["output_weight"] * objective.spread
+        tensors["output_bias"] = tensors["output_bias"] * objective.spread + objective.centre
+        if not all(tensor.isfinite().all() for tensor in tensors.values()):
+            raise FastcbmError(_DIVERGED)
+        return {name: tensor.to("cpu", copy=True).numpy() for name, tensor in tensors.items()}
 
-@contextmanager
-def _torch_state(seed: int, threads: int) -> Iterator[None]:
-    """Seed torch and set its threads, and give the caller theirs back."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        with torch.random.fork_rng(devices=[]), torch.enable_grad():
-            torch.manual_seed(seed)
-            yield
-    finally:
-        torch.set_num_threads(before)
+    def _model(self, weights: Weights) -> Model:
+        table = self._data.blank.weights["embeddings"].copy()
+        table[self._data.tokens.used_ids] = weights["embeddings"]
+        return replace(self._data.blank, weights=weights | {"embeddings": table})
+
+    def _validate(self, weights: Weights) -> tuple[float, float, list[float]]:
+        """The loss, the score and the thresholds."""
+        objective, rows = self._data.objective, self._data.valid
+        engine = Engine(self._model(weights), RunSettings(cpu.training_precision(), self._threads))
+        parts = np.array_split(rows, math.ceil(len(rows) / _VALID_ROWS_AT_ONCE))
+        logits = np.concatenate(
+            [engine.score_tokens(self._data.tokens.take(part)).logits for part in parts]
+        )
+        outputs = (torch.from_numpy(logits) - objective.centre) / objective.spread
+        loss = objective.loss(outputs, rows, 0).item() / len(rows)
+        if not math.isfinite(loss):
+            raise FastcbmError(_DIVERGED)
+        return loss, *objective.validate(logits, rows)

@@ -15,5 +15,5 @@ class Observer:
     def step(self, epoch: int, done: int, total: int, loss: float) -> None:
         """`done` of the epoch's `total` batches are done."""
 
-    def epoch(self, result: Epoch, is_best: bool) -> None:
+    def epoch(self, result: Epoch, metric: str, is_best: bool) -> None:
         """An epoch has been validated."""

@@ -1,74 +1,102 @@
-"""One step of training: the loss, the optimisers and the running average of the weights."""
+"""One step of training, shared among the ranks."""
 
-from typing import Any
+from collections.abc import Callable
+from contextlib import nullcontext
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.nn import functional
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 
 from fastcbm import cpu
-from fastcbm.config import TrainSettings
-from fastcbm.errors import FastcbmError
+from fastcbm.nn.layers import FusedLayers, TorchLayers
 from fastcbm.nn.network import Network
 from fastcbm.text.batch import Batch
-from fastcbm.training.dataset import Dataset
+from fastcbm.training.optimiser import Optimiser
+from fastcbm.training.ranks import Ranks
+from fastcbm.training.recipes import Recipe
 
-WORD_DROPOUT = 0.05
-LABEL_SMOOTHING = 0.1
-WEIGHT_DECAY = 0.01
-EMBEDDING_RATE = 2.0  # Times the learning rate: a row moves only in the steps that use it.
-WARMUP_STEPS = 100
-AVERAGE_EVERY = 8
-AVERAGE_SPAN = 0.25  # The average looks back over this share of the steps so far.
+# A pass holds some 25 KB for each token. A larger batch takes several, and adds their gradients.
+PASS_TOKENS = 8192
+
+# From logits and the places of their texts in the batch, to those texts' share of the mean loss.
+Loss = Callable[[Tensor, NDArray[np.int64]], Tensor]
+
+
+def dropout_mask(
+    shape: tuple[int, int], share: float, rng: np.random.Generator, like: Tensor
+) -> Tensor:
+    """A byte for each value is fine enough, and ten times faster than torch's draw."""
+    size, dropped = shape[0] * shape[1], round(256 * share)
+    draws = rng.bit_generator.random_raw(-(-size // 8)).view(np.uint8)[:size].reshape(shape)
+    return torch.from_numpy((draws >= dropped).view(np.uint8)).to(like).mul_(256 / (256 - dropped))
 
 
 class Trainer:
-    def __init__(
-        self, network: Network, settings: TrainSettings, unknown_id: int, steps_per_epoch: int
-    ) -> None:
+    """Every rank is given the whole batch and the same random numbers, and works on its share.
+
+    So all take the same number of steps, and all know which embedding rows a step touches: the
+    gradient of those rows is summed as one dense block, which NCCL can do.
+    """
+
+    layers: type[TorchLayers] = FusedLayers
+
+    def __init__(self, network: Network, embeddings: Tensor, recipe: Recipe, ranks: Ranks) -> None:
+        self.optimiser = Optimiser(network, embeddings, recipe)
+        self._embeddings = embeddings
+        self._recipe = recipe
+        self._ranks = ranks
+        self._fused_width = network.weights.output_weight.shape[1]
         self._network = network
-        self._rate = settings.learning_rate
-        self._unknown_id = unknown_id
-        self._warmup_steps = min(WARMUP_STEPS, steps_per_epoch)
-        self._average_every = min(AVERAGE_EVERY, steps_per_epoch)
-        self._steps = 0
-        dense = [weight for weight in network.parameters() if weight is not network.embeddings]
-        self._dense = torch.optim.AdamW(dense, self._rate, weight_decay=WEIGHT_DECAY, fused=True)
-        self._sparse = torch.optim.SparseAdam([network.embeddings], EMBEDDING_RATE * self._rate)
-        self._average = {
-            name: weight.detach().clone() for name, weight in network.named_parameters()
-        }
+        self._parallel = DistributedDataParallel(network) if ranks.count > 1 else None
 
-    def step(self, batch: Dataset, rng: np.random.Generator) -> float:
-        self._steps += 1
-        self._dense.param_groups[0]["lr"] = self._rate * min(1, self._steps / self._warmup_steps)
-        dropped = rng.random(len(batch.texts.ids)) < WORD_DROPOUT
-        texts = Batch(np.where(dropped, self._unknown_id, batch.texts.ids), batch.texts.offsets)
-        with torch.autocast("cpu", torch.bfloat16, enabled=cpu.build().has_bf16_dot):
-            logits = self._network(texts)
-        loss = functional.cross_entropy(
-            logits.float(), torch.tensor(batch.classes), label_smoothing=LABEL_SMOOTHING
+    def step(
+        self, number: int, rate: float, texts: Batch, loss_of: Loss, rng: np.random.Generator
+    ) -> float:
+        """Update the weights, and return the batch's mean loss."""
+        distinct, places = np.unique(texts.ids, return_inverse=True)
+        rows = torch.from_numpy(distinct).to(self._embeddings.device, torch.int64)
+        texts = Batch(places.astype(np.int32), texts.offsets)
+        vectors = self._embeddings.index_select(0, rows)
+        kept = dropout_mask(
+            (len(rows), vectors.shape[1]), self._recipe.embedding_dropout, rng, vectors
         )
-        if not loss.isfinite():
-            raise FastcbmError(
-                "The loss is no longer finite. Train again with a lower --learning-rate."
-            )
-        loss.backward()
-        self._dense.step()
-        self._sparse.step()
-        self._network.zero_grad()
-        if self._steps % self._average_every == 0:
-            share = min(1, self._average_every / (AVERAGE_SPAN * self._steps))
-            for name, weight in self._network.named_parameters():
-                self._average[name].lerp_(weight.detach(), share)
-        return loss.item()
+        dropout = dropout_mask(
+            (len(texts), self._fused_width), self._recipe.head_dropout, rng, vectors
+        )
+        vectors *= kept
 
-    def averaged_weights(self) -> dict[str, NDArray[Any]]:
-        """A copy of the averaged weights, as the model file holds them."""
-        return {
-            name: weight.to(
-                torch.float16 if name == "embeddings" else torch.float32, copy=True
-            ).numpy()
-            for name, weight in self._average.items()
-        }
+        reach = self._recipe.adversarial_step
+        loss, gradient = self._backpropagate(texts, vectors, dropout, loss_of, last=not reach)
+        if reach:
+            push = gradient * kept
+            push *= reach * vectors.norm() / push.norm().clamp(min=1e-20)
+            gradient += self._backpropagate(texts, vectors + push, dropout, loss_of, last=True)[1]
+        self.optimiser.step(number, rate, rows, gradient.mul_(kept))
+        return loss
+
+    def _backpropagate(
+        self, texts: Batch, vectors: Tensor, dropout: Tensor, loss_of: Loss, last: bool
+    ) -> tuple[float, Tensor]:
+        """Add to the network's gradients. Returns the loss, and the gradient of `vectors`."""
+        ranks, parallel = self._ranks, self._parallel
+        vectors = vectors.detach().requires_grad_()
+        # A rank with no text of its own runs the first at no weight: the others wait for it.
+        weight = 1.0 if ranks.rank < len(texts) else 0.0
+        places = np.arange(ranks.rank if weight else 0, len(texts), ranks.count)
+        total = vectors.new_zeros(())
+        for run in texts.take(places).runs(PASS_TOKENS, len(places)):
+            own, places = places[: len(run)], places[len(run) :]
+            with parallel.no_sync() if parallel and (len(places) or not last) else nullcontext():
+                with torch.autocast(
+                    "cpu", torch.bfloat16, enabled=cpu.training_precision() == "bf16"
+                ):
+                    logits = (parallel or self._network)(run, vectors, dropout[own], self.layers)
+                loss = weight * loss_of(logits, own)
+                # DistributedDataParallel averages over the ranks what has to be summed.
+                (loss * ranks.count).backward()
+            total += loss.detach()
+        assert vectors.grad is not None
+        gradient = vectors.grad if ranks.count == 1 else ranks.sum_(vectors.grad / ranks.count)
+        return ranks.sum_(total).item(), gradient

@@ -1,0 +1,144 @@
+"""The network's layers over torch tensors: on the reference, or on the kernels."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from fastcbm.config import NetworkConfig
+from fastcbm.ops import reference
+from fastcbm.ops.conv import conv
+from fastcbm.ops.linear import linear
+from fastcbm.ops.lstm import lstm
+from fastcbm.ops.mix_attention import mix_attention
+from fastcbm.ops.padding import pad
+from fastcbm.text.batch import Batch
+
+
+class Parameters(NamedTuple):
+    conv_first_weight: Tensor
+    conv_first_bias: Tensor
+    conv_second_weight: Tensor
+    conv_second_bias: Tensor
+    lstm_input_weight: Tensor
+    lstm_recurrent_weight: Tensor
+    lstm_bias: Tensor
+    attention_weight: Tensor
+    attention_bias: Tensor
+    attention_mixing: Tensor
+    fuse_weight: Tensor
+    fuse_bias: Tensor
+    output_weight: Tensor
+    output_bias: Tensor
+
+    def of(self, layer: str) -> list[Tensor]:
+        """One layer's, in the order that its op takes them."""
+        return [self[i] for i, name in enumerate(Parameters._fields) if name.startswith(layer)]
+
+
+@dataclass
+class TorchLayers(ABC):
+    config: NetworkConfig
+    weights: Parameters
+    embeddings: Tensor
+    dropout: Tensor | None = None
+    run_tokens: int = sys.maxsize  # Autograd would keep every run anyway.
+
+    @abstractmethod
+    def embed(self, windows: Batch) -> Any: ...
+
+    @abstractmethod
+    def conv(self, tokens: Any) -> Tensor: ...
+
+    @abstractmethod
+    def lstm(self, tokens: Any) -> Any: ...
+
+    @abstractmethod
+    def mix_attention(self, states: Any) -> Tensor: ...
+
+    @abstractmethod
+    def fuse(self, local: Tensor, attended: Tensor) -> Tensor: ...
+
+    def output(self, fused: Tensor) -> Tensor:
+        weight, bias = self.weights.of("output")
+        with torch.autocast(fused.device.type, enabled=False):
+            kept = fused if self.dropout is None else fused * self.dropout
+            return functional.linear(kept.to(weight.dtype), weight, bias)
+
+    def concatenate(self, parts: Sequence[Tensor]) -> Tensor:
+        return torch.cat(list(parts))
+
+    def segment_max(self, rows: Tensor, offsets: NDArray[np.int64]) -> Tensor:
+        return torch.segment_reduce(rows, "max", offsets=self._tensor(offsets))
+
+    def segment_sum(
+        self, rows: Tensor, weights: NDArray[np.float64], offsets: NDArray[np.int64]
+    ) -> Tensor:
+        weighted = rows * rows.new_tensor(weights)[:, None]
+        return torch.segment_reduce(weighted, "sum", offsets=self._tensor(offsets))
+
+    def _tensor(self, array: NDArray[Any]) -> Tensor:
+        return torch.tensor(array, device=self.embeddings.device)
+
+
+class Padded(NamedTuple):
+    values: Tensor
+    mask: Tensor | None
+
+
+class ReferenceLayers(TorchLayers):
+    def embed(self, windows: Batch) -> Padded:
+        vectors = functional.embedding(self._tensor(windows.ids), self.embeddings)
+        return Padded(*pad(vectors, self._tensor(windows.offsets)))
+
+    def conv(self, tokens: Padded) -> Tensor:
+        return reference.conv(*tokens, self.config.conv_windows, *self.weights.of("conv"))
+
+    def lstm(self, tokens: Padded) -> Padded:
+        return Padded(reference.lstm(*tokens, *self.weights.of("lstm")), tokens.mask)
+
+    def mix_attention(self, states: Padded) -> Tensor:
+        return reference.mix_attention(*states, *self.weights.of("attention"))[0]
+
+    def fuse(self, local: Tensor, attended: Tensor) -> Tensor:
+        return functional.linear(local, *self.weights.of("fuse")) + attended
+
+
+class Tokens(NamedTuple):
+    vectors: Tensor
+    rows: Tensor
+    offsets: Tensor
+
+
+class States(NamedTuple):
+    x: Tensor
+    offsets: Tensor
+
+
+class FusedLayers(TorchLayers):
+    def embed(self, windows: Batch) -> Tokens:
+        distinct, rows = np.unique(windows.ids, return_inverse=True)
+        vectors = self.embeddings
+        if len(distinct) < len(vectors):
+            vectors = vectors.index_select(0, self._tensor(distinct))
+        return Tokens(vectors, self._tensor(rows.astype(np.int32)), self._tensor(windows.offsets))
+
+    def conv(self, tokens: Tokens) -> Tensor:
+        return conv(*tokens, self.config.conv_windows, *self.weights.of("conv"))
+
+    def lstm(self, tokens: Tokens) -> States:
+        return States(lstm(*tokens, *self.weights.of("lstm")), tokens.offsets)
+
+    def mix_attention(self, states: States) -> Tensor:
+        return mix_attention(*states, *self.weights.of("attention"))[0]
+
+    def fuse(self, local: Tensor, attended: Tensor) -> Tensor:
+        weight, bias = self.weights.of("fuse")
+        return linear(local, weight, bias) + attended

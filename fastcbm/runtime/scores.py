@@ -1,0 +1,63 @@
+"""What the network's outputs mean in each task."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastcbm.runtime.layers import Floats
+from fastcbm.runtime.model import Model
+
+
+def to_logits(probabilities: list[float]) -> Floats:
+    inside = np.clip(probabilities, 1e-9, 1 - 1e-9)
+    logits: Floats = np.log(inside / (1 - inside)).astype(np.float32)
+    return logits
+
+
+def prior_logits(model: Model) -> Floats:
+    if model.task == "multi-label":
+        return to_logits(model.priors)
+    priors = np.array(model.priors, np.float32)
+    return priors if model.task == "regression" else np.log(np.maximum(priors, 1e-9))
+
+
+@dataclass(slots=True)
+class Scores:
+    model: Model
+    logits: Floats
+    """[texts, outputs]. For a text with no tokens they stand for the model's priors."""
+    has_tokens: NDArray[np.bool_]
+
+    def values(self) -> Floats:
+        """Probabilities, or in regression the predicted numbers."""
+        if self.model.task == "regression":
+            return self.logits
+        if self.model.task == "multi-label":
+            return np.reciprocal(1 + np.exp(-self.logits.clip(-80, None)))
+        powers: Floats = np.exp(self.logits - self.logits.max(axis=1, keepdims=True))
+        powers /= powers.sum(axis=1, keepdims=True)
+        return powers
+
+    def best(self) -> tuple[NDArray[np.intp], Floats]:
+        """Each text's likeliest class, and its probability."""
+        return self.logits.argmax(axis=1), self.values().max(axis=1)
+
+    def given(self) -> NDArray[np.bool_]:
+        """[texts, classes]: which labels each text gets."""
+        if self.model.task == "multi-label":
+            return self.logits >= to_logits(self.model.thresholds)
+        return self.logits.argmax(axis=1)[:, None] == np.arange(self.logits.shape[1])
+
+    def chosen(self) -> Iterator[tuple[list[int], list[float]]]:
+        """Each text's classes and their probabilities, likeliest first."""
+        given = self.given()
+        texts, classes = given.nonzero()
+        values = self.values()[texts, classes]
+        order = np.lexsort((-values, texts))
+        ranked, probabilities = classes[order].tolist(), values[order].tolist()
+        start = 0
+        for end in given.sum(axis=1).cumsum().tolist():
+            yield ranked[start:end], probabilities[start:end]
+            start = end

@@ -1,0 +1,76 @@
+"""What in the data would spoil the result, found before training starts."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from fastcbm.records.labels import Label, label_key
+from fastcbm.training.corpus import Corpus, Indices
+from fastcbm.training.objectives import Objective
+
+_MOST_NAMED = 10
+
+
+def _named(items: Sequence[str]) -> str:
+    more = len(items) - _MOST_NAMED
+    return ", ".join(items[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _quoted(label: Label) -> str:
+    return f'"{label_key(label)}"'
+
+
+def audit(
+    corpus: Corpus, objective: Objective, train: Indices, valid: Indices, valid_given: bool
+) -> Iterator[str]:
+    digests = corpus.digests
+    order = digests.argsort(kind="stable")
+    repeats = digests[order[1:]] == digests[order[:-1]]
+    if not valid_given and repeats.any():
+        yield (
+            f"Duplicate rows: {repeats.sum():,}. Copies of a text are kept together, "
+            "so that none is in both training and validation."
+        )
+    if leaked := np.isin(digests[valid], digests[train]).sum():
+        yield (
+            f"Validation rows that are duplicates of training rows: {leaked:,} of {len(valid):,}. "
+            "They flatter the validation score."
+        )
+
+    signatures = objective.signatures()[order]
+    conflicting = order[1:][repeats & (signatures[1:] != signatures[:-1])]
+    if len(conflicting):
+        example = next(text for texts in corpus.texts(conflicting[:1]) for text in texts)
+        count = len(np.unique(digests[conflicting]))
+        yield f"Texts with conflicting labels: {count:,}, such as {example[:60]!r}."
+
+    yield from _labels_alike(objective.labels)
+    in_train, in_valid = objective.label_counts(train), objective.label_counts(valid)
+    labels = list(map(_quoted, objective.labels))
+    if rare := [labels[i] for i in np.flatnonzero((in_train > 0) & (in_valid == 0))]:
+        cause = "missing from the validation data" if valid_given else "too small to split"
+        yield f"Classes {cause}, so trained on but not validated: {_named(rare)}."
+    if untrained := [labels[i] for i in np.flatnonzero(in_train == 0)]:
+        yield (
+            f"Classes with no training rows, which the model will rarely give: {_named(untrained)}."
+        )
+    numeric = objective.labels and all(isinstance(label, int | float) for label in objective.labels)
+    if numeric and any(
+        isinstance(label, float) and not label.is_integer() for label in objective.labels
+    ):
+        yield (
+            f"Each of {len(labels):,} numbers is a class of its own. To predict a number, "
+            "use --task regression."
+        )
+
+
+def _labels_alike(labels: Sequence[Label]) -> Iterator[str]:
+    spellings = defaultdict(list)
+    for label in labels:
+        spellings[label_key(label).casefold().rstrip(". ")].append(_quoted(label))
+    if alike := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
+        yield (
+            "Labels that differ only in case or a final full stop stay separate classes: "
+            f"{_named(alike)}."
+        )

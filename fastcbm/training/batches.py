@@ -1,0 +1,28 @@
+"""Which tokens each step sees. It follows from the seed alone, so a resumed run sees the same."""
+
+import numpy as np
+
+from fastcbm.text.batch import Batch
+from fastcbm.training.corpus import Indices
+
+BATCHES_SORTED_TOGETHER = 32
+MOST_TEXT_TOKENS = 16384
+
+
+def epoch_batches(
+    rows: Indices, lengths: Indices, size: int, rng: np.random.Generator
+) -> list[Indices]:
+    """Shuffled batches, each of texts of similar length."""
+    batches = []
+    pool_size = size * BATCHES_SORTED_TOGETHER
+    for pool in np.split(rng.permutation(rows), range(pool_size, len(rows), pool_size)):
+        batches += np.split(
+            pool[lengths[pool].argsort(kind="stable")], range(size, len(pool), size)
+        )
+    return [batches[index] for index in rng.permutation(len(batches))]
+
+
+def bounded(texts: Batch, rng: np.random.Generator) -> Batch:
+    """A longer text would take gigabytes. It gives another stretch of itself in each epoch."""
+    excess = np.maximum(texts.lengths - MOST_TEXT_TOKENS, 0)
+    return texts.spans(rng.integers(excess + 1), texts.lengths - excess) if excess.any() else texts

@@ -1,0 +1,173 @@
+"""What each task asks of the network: its targets, its loss and its validation score."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from fastcbm.config import Task
+from fastcbm.records.labels import Label
+from fastcbm.runtime.layers import Floats
+from fastcbm.runtime.scores import to_logits
+from fastcbm.text.batch import Batch
+from fastcbm.training.corpus import Indices
+from fastcbm.training.thresholds import tune_thresholds
+
+Doubles = NDArray[np.float64]
+
+
+class Objective(ABC):
+    """Holds the targets of every row. `adapt` comes before all that needs the training rows."""
+
+    task: ClassVar[Task]
+    metric: str
+    labels: list[Label]
+    priors: Doubles
+    # The network learns (target - centre) / spread, and its last layer is saved with that undone.
+    centre, spread = 0.0, 1.0
+
+    @abstractmethod
+    def strata(self) -> Indices:
+        """The groups that the validation split keeps in proportion."""
+
+    @abstractmethod
+    def signatures(self) -> Doubles:
+        """A number for each row, equal where the targets are."""
+
+    @abstractmethod
+    def label_counts(self, rows: Indices) -> Indices: ...
+
+    @abstractmethod
+    def adapt(self, train: Indices, balanced: bool) -> None: ...
+
+    @abstractmethod
+    def loss(self, outputs: Tensor, rows: Indices, smoothing: float) -> Tensor:
+        """Summed over the rows."""
+
+    @abstractmethod
+    def validate(self, logits: Floats, rows: Indices) -> tuple[float, list[float]]:
+        """A saved model's score, and the thresholds that reach it."""
+
+    def starting_bias(self) -> Floats:
+        return np.zeros(len(self.priors), np.float32)
+
+
+class _Labelled(Objective):
+    def __init__(self, labels: list[Label], classes: Batch) -> None:
+        self.labels, self._classes = labels, classes
+        self._weights = np.ones(len(labels))
+
+    def strata(self) -> Indices:
+        """Each row's rarest label. Rows with none are a stratum too."""
+        ids, lengths = self._classes.ids, self._classes.lengths
+        ranks = np.bincount(ids, minlength=len(self.labels)).argsort(kind="stable").argsort()
+        strata = np.full(len(lengths), len(self.labels))
+        np.minimum.at(strata, np.repeat(np.arange(len(lengths)), lengths), ranks[ids])
+        return strata
+
+    def signatures(self) -> Doubles:
+        lengths = self._classes.lengths
+        marks = np.random.default_rng(0).integers(2**40, size=len(self.labels))[self._classes.ids]
+        return np.bincount(np.repeat(np.arange(len(lengths)), lengths), marks, len(lengths)).astype(
+            np.float64
+        )
+
+    def label_counts(self, rows: Indices) -> Indices:
+        return np.bincount(self._classes.take(rows).ids, minlength=len(self.labels))
+
+
+class Classification(_Labelled):
+    task = "classification"
+
+    def adapt(self, train: Indices, balanced: bool) -> None:
+        counts = self.label_counts(train)
+        self.priors = counts / len(train)
+        self.metric = "balanced accuracy" if balanced else "accuracy"
+        if balanced:
+            self._weights = len(train) / (np.count_nonzero(counts) * np.maximum(counts, 1))
+
+    def loss(self, outputs: Tensor, rows: Indices, smoothing: float) -> Tensor:
+        classes = self._classes.ids[rows]
+        targets = torch.tensor(classes, dtype=torch.int64, device=outputs.device)
+        losses = functional.cross_entropy(
+            outputs, targets, reduction="none", label_smoothing=smoothing
+        )
+        return losses @ losses.new_tensor(self._weights[classes])
+
+    def validate(self, logits: Floats, rows: Indices) -> tuple[float, list[float]]:
+        classes = self._classes.ids[rows]
+        weights = 1 / np.bincount(classes)[classes] if self.metric == "balanced accuracy" else None
+        return float(np.average(logits.argmax(axis=1) == classes, weights=weights)), []
+
+
+class MultiLabel(_Labelled):
+    task = "multi-label"
+    metric = "micro F1"
+
+    def adapt(self, train: Indices, balanced: bool) -> None:
+        counts = self.label_counts(train)
+        self.priors = counts / len(train)
+        if balanced:
+            self._weights = np.maximum(len(train) - counts, 1) / np.maximum(counts, 1)
+
+    def starting_bias(self) -> Floats:
+        """Most labels are rare. From zero, the first epoch would go into learning only that."""
+        return to_logits(self.priors.tolist()).clip(-8, 8) + np.log(self._weights, dtype=np.float32)
+
+    def _indicators(self, rows: Indices) -> NDArray[np.bool_]:
+        classes = self._classes.take(rows)
+        true = np.zeros((len(rows), len(self.labels)), bool)
+        true[np.repeat(np.arange(len(rows)), classes.lengths), classes.ids] = True
+        return true
+
+    def loss(self, outputs: Tensor, rows: Indices, smoothing: float) -> Tensor:
+        true, weights = (
+            outputs.new_tensor(self._indicators(rows)),
+            outputs.new_tensor(self._weights),
+        )
+        return functional.binary_cross_entropy_with_logits(
+            outputs, true, reduction="sum", pos_weight=weights
+        )
+
+    def validate(self, logits: Floats, rows: Indices) -> tuple[float, list[float]]:
+        true = self._indicators(rows)
+        thresholds = tune_thresholds(logits, true)
+        given = logits >= to_logits(thresholds)
+        return float(2 * (given & true).sum() / max(1, given.sum() + true.sum())), thresholds
+
+
+class Regression(Objective):
+    task = "regression"
+    metric = "explained variance"
+
+    def __init__(self, numbers: Doubles) -> None:
+        self.labels, self._numbers = [], numbers
+
+    def strata(self) -> Indices:
+        """Up to ten bands of equal size."""
+        bands = min(10, max(1, len(self._numbers) // 10))
+        return self._numbers.argsort(kind="stable").argsort() * bands // len(self._numbers)
+
+    def signatures(self) -> Doubles:
+        return self._numbers
+
+    def label_counts(self, rows: Indices) -> Indices:
+        return np.zeros(0, np.int64)
+
+    def adapt(self, train: Indices, balanced: bool) -> None:
+        self.centre, self.spread = (
+            float(self._numbers[train].mean()),
+            float(self._numbers[train].std()) or 1,
+        )
+        self.priors = np.array([self.centre])
+
+    def loss(self, outputs: Tensor, rows: Indices, smoothing: float) -> Tensor:
+        targets = outputs.new_tensor((self._numbers[rows] - self.centre) / self.spread)
+        return functional.mse_loss(outputs[:, 0], targets, reduction="sum")
+
+    def validate(self, logits: Floats, rows: Indices) -> tuple[float, list[float]]:
+        return 1 - float(np.mean(((logits[:, 0] - self._numbers[rows]) / self.spread) ** 2)), []

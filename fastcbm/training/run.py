@@ -1,0 +1,145 @@
+"""A whole training run: in memory, or to a file with checkpoints."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import torch
+
+from fastcbm.config import TrainSettings
+from fastcbm.errors import InputError, Interrupted
+from fastcbm.records.files import check_writable
+from fastcbm.runtime.model import Model
+from fastcbm.runtime.model_file import load_model, save_model
+from fastcbm.training.checkpoint import Checkpoint
+from fastcbm.training.corpus import Examples
+from fastcbm.training.loop import Loop
+from fastcbm.training.observer import Observer
+from fastcbm.training.preparation import prepare
+from fastcbm.training.ranks import Ranks, launched_ranks
+
+CHECKPOINT_SECONDS = 180
+
+
+def train(
+    examples: Examples,
+    settings: TrainSettings,
+    threads: int,
+    valid: Examples | None = None,
+    observer: Observer | None = None,
+) -> Model:
+    observer = observer or Observer()
+    with ExitStack() as files, _torch_threads(threads):
+        data = prepare(examples, valid, settings, threads, files, None, observer)
+        loop = Loop(data, threads, Ranks(), observer)
+        while not loop.finished:
+            loop.advance()
+        return loop.best_model()
+
+
+def train_to_file(
+    examples: Examples,
+    output: Path,
+    settings: TrainSettings,
+    threads: int,
+    valid: Examples | None = None,
+    observer: Observer | None = None,
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
+) -> Model | None:
+    """Returns the model; or None if there was nothing to do, and on all ranks but the first."""
+    checkpoint = Checkpoint(output)
+    check_writable(output, overwrite or resume, streams=False)
+    if checkpoint.state.exists() and not (resume or overwrite):
+        raise InputError(
+            f"{checkpoint.folder} holds an unfinished run. Go on with --resume, "
+            "or drop it with --overwrite."
+        )
+    with (
+        ExitStack() as files,
+        _torch_threads(threads),
+        launched_ranks(torch.device("cpu")) as ranks,
+    ):
+        observer = observer if observer and ranks.leads else Observer()
+        data = prepare(examples, valid, settings, threads, files, output.resolve().parent, observer)
+        fingerprint = data.blank.training.fingerprint
+        if resume and output.exists():
+            if _is_result_of(output, fingerprint):
+                observer.note(f"{output} is already the finished model of this run.")
+                return None
+            check_writable(output, overwrite)
+
+        loop = Loop(data, threads, ranks, observer)
+        if resume and checkpoint.state.exists():
+            checkpoint.restore(loop, fingerprint)
+            observer.note(f"Resuming after step {loop.progress.steps:,}.")
+        if not ranks.agree((fingerprint, loop.progress.steps)):
+            raise InputError(
+                "The ranks differ in their data, settings or checkpoint. Give each the same files."
+            )
+
+        stopped = _run(loop, checkpoint, fingerprint, ranks)
+        if not ranks.leads:
+            return None
+        if stopped:
+            loop.end_early()
+            save_model(loop.best_model(), checkpoint.best_model, overwrite=True)
+            raise Interrupted(
+                f"The best model so far is {checkpoint.best_model}. Add --resume to go on."
+            )
+        model = loop.best_model()
+        save_model(model, output, overwrite)
+        checkpoint.remove()
+        return model
+
+
+def _run(loop: Loop, checkpoint: Checkpoint, fingerprint: str, ranks: Ranks) -> bool:
+    """Returns whether a signal stopped it."""
+    saved_at = time.monotonic()
+    with _deferred_signals() as signalled:
+        while not loop.finished:
+            ended_epoch = loop.advance()
+            stop = bool(ranks.sum_(torch.tensor(int(signalled.is_set()))))
+            if ranks.leads and (
+                stop or ended_epoch or time.monotonic() - saved_at >= CHECKPOINT_SECONDS
+            ):
+                checkpoint.save(loop, fingerprint)
+                saved_at = time.monotonic()
+            if stop:
+                return not loop.finished
+    return False
+
+
+def _is_result_of(output: Path, fingerprint: str) -> bool:
+    try:
+        return load_model(output).training.fingerprint == fingerprint
+    except InputError:
+        return False
+
+
+@contextmanager
+def _deferred_signals() -> Iterator[threading.Event]:
+    """Ctrl-C and a scheduler's SIGTERM wait for the step to end: half a step cannot be resumed."""
+    signalled = threading.Event()
+    with ExitStack() as handlers:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                handlers.callback(
+                    signal.signal, number, signal.signal(number, lambda *_: signalled.set())
+                )
+        yield signalled
+
+
+@contextmanager
+def _torch_threads(threads: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        with torch.enable_grad():
+            yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,34 @@
+"""The network that a run starts from."""
+
+import torch
+
+from fastcbm.nn.network import Network
+from fastcbm.records.labels import label_key
+from fastcbm.training.preparation import Prepared
+
+
+@torch.no_grad()
+def starting_network(data: Prepared) -> Network:
+    """Random; or with `--init` a trained model's, whose outputs carry over by label."""
+    objective, init = data.objective, data.init
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(data.settings.seed)
+        network = Network(
+            data.blank.config, data.blank.weights["embeddings"].shape[1], len(objective.priors)
+        )
+    weight, bias = network.weights.of("output")
+    bias.copy_(torch.from_numpy(objective.starting_bias()))
+    if not init:
+        return network
+
+    for name, parameter in network.named_parameters():
+        if not name.startswith("output"):
+            parameter.copy_(torch.tensor(init.weights[name]))
+    if init.task == objective.task:
+        place = {label_key(label): index for index, label in enumerate(objective.labels)}
+        rows = [place[label_key(label)] for label in init.labels] or [0]
+        weight[rows] = torch.tensor(init.weights["output_weight"]) / objective.spread
+        bias[rows] = (
+            torch.tensor(init.weights["output_bias"]) - objective.centre
+        ) / objective.spread
+    return network

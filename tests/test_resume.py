@@ -1,0 +1,116 @@
+"""Runs that are killed, interrupted, repeated, or spread over several processes."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import fastcbm
+from fastcbm.example import EXAMPLE_PATH
+
+# The command, with a signal sent from inside a given step and a checkpoint after every step.
+SIGNALLED = """
+import os, sys
+from fastcbm import cli
+from fastcbm.cli.train_display import TrainDisplay
+from fastcbm.training import run
+
+number, *when = map(int, os.environ["SIGNAL"].split())
+TrainDisplay.step = lambda _, *at: list(at[:2]) == when and os.kill(os.getpid(), number)
+run.CHECKPOINT_SECONDS = 0
+cli.main()
+"""
+
+
+@pytest.fixture(scope="module")
+def arguments(model_path):
+    """A small network's run, of 8 steps an epoch."""
+    return ["train", str(EXAMPLE_PATH), "--init", str(model_path), "--epochs", "3", "--seed", "5"]
+
+
+@pytest.fixture(scope="module")
+def unbroken(arguments, tmp_path_factory):
+    path = tmp_path_factory.mktemp("unbroken") / "model.fcbm"
+    subprocess.run([sys.executable, "-m", "fastcbm", *arguments, "-o", path], check=True)
+    return path.read_bytes()
+
+
+def signalled(arguments, folder, number, epoch, step):
+    environment = os.environ | {"SIGNAL": f"{number} {epoch} {step}"}
+    command = [sys.executable, "-c", SIGNALLED, *arguments]
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+
+
+def test_a_killed_run_resumes_to_the_same_bytes(run, arguments, unbroken, tmp_path):
+    for when in (1, 4), (2, 1), (3, 8):
+        killed = signalled([*arguments, "--resume"], tmp_path, signal.SIGKILL, *when)
+        assert killed.returncode == -signal.SIGKILL
+    assert "--resume" in run(*arguments, status=2).stderr
+    assert (
+        "other data or settings" in run(*arguments, "--resume", "--batch-size", 9, status=2).stderr
+    )
+    assert "Resuming after step 23" in run(*arguments, "--resume").stderr
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"model.fcbm": unbroken}
+
+
+def test_ctrl_c_keeps_the_best_model_and_the_finished_one(run, arguments, unbroken, tmp_path):
+    (tmp_path / "model.fcbm").write_bytes(b"finished")
+    stopped = signalled([*arguments, "--overwrite"], tmp_path, signal.SIGINT, 1, 5)
+    assert stopped.returncode == 130
+    assert "model.fcbm.checkpoint/best.fcbm" in stopped.stderr
+    assert (
+        fastcbm.load(tmp_path / "model.fcbm.checkpoint/best.fcbm").predict(["refund"]) == "returns"
+    )
+    assert "--overwrite" in run(*arguments, "--resume", status=2).stderr
+    assert (tmp_path / "model.fcbm").read_bytes() == b"finished"
+    assert "Resuming after step 5" in run(*arguments, "--resume", "--overwrite").stderr
+    assert (tmp_path / "model.fcbm").read_bytes() == unbroken
+
+
+def test_resuming_a_finished_run_does_nothing(run, arguments, unbroken, tmp_path):
+    path = tmp_path / "model.fcbm"
+    path.write_bytes(unbroken)
+    written = path.stat().st_mtime_ns
+    assert "already the finished model" in run(*arguments, "--resume").stderr
+    assert path.stat().st_mtime_ns == written
+
+
+def test_two_gloo_processes_train_the_model_that_one_does(
+    run, arguments, model_path, example, tmp_path
+):
+    # fp32, so that only the order of sums differs. One batch has one text for two ranks.
+    environment = {"FASTCBM_ISA": "portable", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    arguments = [*arguments, "--batch-size", "49"]
+    run(*arguments, "-o", "one.fcbm", env=environment)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
+    command = [*launcher, "-m", "fastcbm", *arguments, "-o", "two.fcbm"]
+    result = subprocess.run(
+        command,
+        cwd=tmp_path,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=200,
+    )
+    assert result.returncode == 0, result.stderr
+    assert result.stderr.count("Epoch  1") == 1
+
+    paths = model_path, tmp_path / "one.fcbm", tmp_path / "two.fcbm"
+    start, one, two = (fastcbm.load(path, precision="fp32") for path in paths)
+    assert one.model.training.train_texts % 49 == 1
+    start, one, two = (model.predict_proba(example[0]) for model in (start, one, two))
+    assert np.abs(one - start).max() > 0.05
+    np.testing.assert_allclose(two, one, atol=2e-3)

@@ -1,0 +1,123 @@
+"""Labels as people write them, the validation split, and what `train` says of the data."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fastcbm
+from fastcbm.config import TrainSettings
+from fastcbm.errors import InputError
+from fastcbm.training.observer import Observer
+from fastcbm.training.run import train
+from fastcbm.training.split import stratified_split
+
+
+@pytest.fixture
+def fit(tiny):
+    def fit(labels, texts=None, **settings):
+        texts = [f"text {index}" for index in range(len(labels))] if texts is None else texts
+        return fastcbm.Classifier(**tiny | {"epochs": 1} | settings).fit(texts, labels)
+
+    return fit
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        (["007", "NA", "Billing issue", "7"] * 2, ["007", "7", "Billing issue", "NA"]),
+        (["café", " cafe\u0301\u00a0", "b ", "b"], ["b", "café"]),
+        ([10, 2, 10.0, 2], [2, 10]),
+        (np.array([3, 1, 3, 1]), [1, 3]),
+        ([True, False] * 2, [False, True]),
+        ([1, "1", "x", "x"], ["1", "x"]),
+        (["a", None, "b", float("nan"), "a", " ", "b"], ["a", "b"]),
+    ],
+)
+def test_labels_come_back_as_typed(fit, tmp_path, labels, classes):
+    fit(labels).save(tmp_path / "model.fcbm")
+    loaded = fastcbm.load(tmp_path / "model.fcbm")
+    assert repr(loaded.classes_.tolist()) == repr(classes)
+    assert loaded.predict(["text"]).tolist()[0] in classes
+
+
+@pytest.mark.parametrize(
+    ("labels", "texts", "settings", "message"),
+    [
+        ([], None, {}, "is empty"),
+        (["a", "b"], ["", None], {}, "is empty"),
+        (["a", "a ", "a"], None, {}, r"same label \(a\).*at least two"),
+        ([[], []], None, {}, "same label"),
+        ([2.5] * 4, None, {"task": "regression"}, "same label"),
+        (np.linspace(0, 1, 50), None, {}, "--task regression"),
+        ([["a", "b"], ["a"]], None, {"task": "classification"}, "--task multi-label"),
+        (["a", "b"], ["x"], {}, "fewer texts than labels"),
+        (["a", "b"], "xy", {}, "must be a list"),
+        (["a", "b"], None, {"epochs": 0}, "epochs must be at least 1"),
+    ],
+)
+def test_data_that_cannot_be_learnt_is_a_clear_error(fit, labels, texts, settings, message):
+    with pytest.raises(InputError, match=message):
+        fit(labels, texts, **settings)
+
+
+def test_an_empty_text_gets_the_class_shares(fit):
+    classifier = fit(["a"] * 10 + ["b"] * 30)
+    assert classifier.predict_proba(["", None, " "]) == pytest.approx(np.array([[0.25, 0.75]] * 3))
+    assert classifier.predict([]).shape == (0,)
+    assert classifier.predict_proba([]).shape == (0, 2)
+
+
+def findings(tiny, examples, valid=None):
+    notes = []
+    observer = Observer()
+    observer.note = notes.append
+    train(examples, TrainSettings(**tiny | {"epochs": 1}), 1, valid, observer)
+    return "\n".join(notes)
+
+
+def test_what_would_spoil_the_result_is_reported(tiny):
+    clean = [(f"text {index}", "ab"[index % 2]) for index in range(20)]
+    assert findings(tiny, clean) == ""
+    flaws = [
+        ("TEXT  0", "a"),
+        ("text 1", "a"),
+        (" ", "a"),
+        ("x", None),
+        ("y", None),
+        ("z", "A."),
+        ("w", "rare"),
+    ]
+    report = findings(tiny, clean + flaws)
+    for expected in (
+        "rows with no label: 2",
+        "rows with no text: 1",
+        "Duplicate rows: 2",
+        "conflicting labels: 1, such as 'text 1'",
+        'full stop stay separate classes: "A." and "a"',
+        'too small to split, so trained on but not validated: "A.", "rare"',
+    ):
+        assert expected in report
+
+    report = findings(tiny, clean, valid=[("Text 0", "a"), ("new", "b"), ("other", "c")])
+    assert "duplicates of training rows: 1 of 3" in report
+    assert 'no training rows, which the model will rarely give: "c"' in report
+
+
+@given(st.lists(st.tuples(st.integers(0, 4), st.integers(1, 60)), min_size=1, max_size=80))
+def test_the_split_never_leaks_and_never_takes_a_whole_class(rows):
+    strata, digests = np.array(rows).T
+    train_rows, valid_rows = stratified_split(
+        strata, digests.astype(np.uint64), np.random.default_rng(0)
+    )
+    assert sorted([*train_rows, *valid_rows]) == list(range(len(rows)))
+    assert not set(digests[train_rows]) & set(digests[valid_rows])
+    assert set(strata[train_rows]) == set(strata)
+
+
+def test_the_split_is_a_tenth_of_each_class():
+    strata = np.repeat([0, 1, 2, 3], [500, 100, 2, 1])
+    _, valid = stratified_split(
+        strata, np.arange(len(strata), dtype=np.uint64), np.random.default_rng(0)
+    )
+    assert np.bincount(strata[valid], minlength=4).tolist() == [50, 10, 1, 0]
