@@ -1,7 +1,8 @@
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 3.25.2)
 project(fastcbm LANGUAGES CXX)
 
 option(FASTCBM_WERROR "Treat compiler warnings as errors" OFF)
+set(FASTCBM_CUDA AUTO CACHE STRING "Build the CUDA kernels: AUTO (if nvcc is found), ON or OFF")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -18,12 +19,42 @@ add_custom_command(
   DEPENDS ${unicode_script})
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.cpp)
+list(FILTER sources EXCLUDE REGEX bindings/cuda.cpp)
 pybind11_add_module(_C NO_EXTRAS ${sources} unicode_tables.inc)
 target_include_directories(_C PRIVATE csrc ${PROJECT_BINARY_DIR})
 target_link_libraries(_C PRIVATE OpenMP::OpenMP_CXX)
 # Left to fuse multiplies and adds itself, a compiler may round a full tile and a partial one
 # differently, and a text's score would depend on its neighbours.
-target_compile_options(_C PRIVATE -ffp-contract=off -Wall -Wextra
-                                  $<$<BOOL:${FASTCBM_WERROR}>:-Werror>)
+set(cxx_options -ffp-contract=off -Wall -Wextra $<$<BOOL:${FASTCBM_WERROR}>:-Werror>)
+target_compile_options(_C PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${cxx_options}>")
+
+if(FASTCBM_CUDA STREQUAL AUTO)
+  include(CheckLanguage)
+  check_language(CUDA)
+  set(FASTCBM_CUDA OFF)
+  if(CMAKE_CUDA_COMPILER)
+    # The kernels are C++20, which nvcc has from version 12.
+    execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --version OUTPUT_VARIABLE nvcc_version)
+    if(nvcc_version MATCHES "release ([0-9]+)" AND CMAKE_MATCH_1 GREATER_EQUAL 12)
+      set(FASTCBM_CUDA ON)
+    endif()
+  endif()
+endif()
+if(FASTCBM_CUDA)
+  if(NOT CMAKE_CUDA_ARCHITECTURES)
+    set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+  endif()
+  enable_language(CUDA)
+  file(GLOB kernels CONFIGURE_DEPENDS csrc/cuda/*.cu)
+  target_sources(_C PRIVATE ${kernels} csrc/bindings/cuda.cpp)
+  set_target_properties(_C PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static
+                                      CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}")
+  string(REPLACE ";" "," architectures "${CMAKE_CUDA_ARCHITECTURES}")
+  set_source_files_properties(csrc/bindings/module.cpp PROPERTIES COMPILE_DEFINITIONS
+                              FASTCBM_CUDA_ARCHITECTURES="${architectures}")
+  set(cuda_options -Xptxas=--warn-on-spills,--warn-on-local-memory-usage
+                   $<$<BOOL:${FASTCBM_WERROR}>:--Werror=all-warnings>)
+  target_compile_options(_C PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_options}>")
+endif()
 
 install(TARGETS _C DESTINATION fastcbm)

@@ -1,7 +1,7 @@
 # Every target sets up .venv first, if it has to.
 PYTHON ?= python3
 BIN := .venv/bin
-NATIVE := $(shell find csrc -name '*.h' -o -name '*.cpp')
+NATIVE := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: demo test lint format bench
 

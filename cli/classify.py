@@ -26,6 +26,7 @@ def classify(
     prefix: Annotated[str, typer.Option(help="The start of the two new fields' names.")] = PREFIX,
     precision: options.Precision = RunSettings.precision,
     threads: options.Threads = RunSettings.threads,
+    device: options.Device = RunSettings.device,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Add predicted_label and predicted_score to every record.
@@ -34,7 +35,7 @@ def classify(
     """
     start = time.perf_counter()
     check_writable(output, overwrite, [*files, model])
-    engine = fastcbm.load(model, precision=precision, threads=threads).engine
+    engine = fastcbm.load(model, precision=precision, threads=threads, device=device).engine
     live = sys.stderr.isatty() and output != STANDARD_STREAM
 
     def status(tally: Tally) -> str:
@@ -54,7 +55,5 @@ def classify(
     finally:
         show(None)
     empty = f" {tally.without_text:,} had no text and got null." if tally.without_text else ""
-    say(
-        f"Classified {status(tally)}, "
-        f"in {engine.precision} on {counted(engine.threads, 'thread')}.{empty}"
-    )
+    where = "the GPU" if engine.on_gpu else counted(engine.threads, "thread")
+    say(f"Classified {status(tally)}, in {engine.precision} on {where}.{empty}")

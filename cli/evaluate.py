@@ -29,13 +29,14 @@ def evaluate(
     label_field: options.LabelField = ReadSettings.label_field,
     precision: options.Precision = RunSettings.precision,
     threads: options.Threads = RunSettings.threads,
+    device: options.Device = RunSettings.device,
     as_json: options.Json = False,
 ) -> None:
     """Score a model on labelled records.
 
     Example: fastcbm evaluate test.jsonl --json
     """
-    engine = fastcbm.load(model, precision=precision, threads=threads).engine
+    engine = fastcbm.load(model, precision=precision, threads=threads, device=device).engine
     batches = read_batches(files, options.read_settings(text_fields, label_field), labelled=True)
     result = metrics.evaluate(engine, ((batch.texts(), batch.labels()) for batch in batches))
     if as_json:

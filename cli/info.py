@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fastcbm import cpu
+from fastcbm import cpu, gpu
 from fastcbm.config import RunSettings, usable_cores
 from fastcbm.runtime.engine import resolve_precision
 from fastcbm.runtime.model import Model
@@ -33,14 +33,29 @@ def info(
         "supported_isas": cpu.supported_isas(),
         "fast_precisions": cpu.fast_precisions(),
         "threads": usable_cores(),
-        "cuda_architectures": [],
-    }
+        "cuda_architectures": gpu.architectures(),
+    } | _live_path()
     if model:
         facts |= _describe(load_model(model))
     if as_json:
         print(json.dumps(facts))
     else:
         print_table((name, _plain(value)) for name, value in facts.items())
+
+
+def _live_path() -> dict[str, Any]:
+    if not gpu.is_chosen("auto"):
+        return {"device": "cpu"}
+    import torch
+
+    from fastcbm.ops.cuda.verdicts import PASSED, verdicts
+
+    found = verdicts(torch.cuda.current_device()).items()
+    paths = {
+        op: "CUDA kernel" if verdict == PASSED else f"plain PyTorch ({verdict})"
+        for op, verdict in found
+    }
+    return {"device": "cuda", "gpu": torch.cuda.get_device_name(), "gpu_paths": paths}
 
 
 def _describe(model: Model) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fastcbm.config import PrecisionChoice, ReadSettings
+from fastcbm.config import DeviceChoice, PrecisionChoice, ReadSettings
 
 MODEL_PATH = Path("model.fcbm")
 
@@ -24,6 +24,9 @@ Precision = Annotated[
     typer.Option(help="auto: the fastest that this CPU has and that training found faithful."),
 ]
 Threads = Annotated[int | None, typer.Option(help="Threads to use.", show_default="every core")]
+Device = Annotated[
+    DeviceChoice, typer.Option(help="auto: a GPU if there is one that torch can use.")
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 

@@ -65,6 +65,7 @@ def train(
     text_fields: options.TextFields = None,
     label_field: options.LabelField = ReadSettings.label_field,
     threads: options.Threads = RunSettings.threads,
+    device: options.Device = RunSettings.device,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on from the last checkpoint, if there is one.")
     ] = False,
@@ -87,7 +88,7 @@ def train(
         class_weights=class_weights,
         init=str(init) if init else None,
     )
-    thread_count = RunSettings(threads=threads).thread_count
+    running = RunSettings(threads=threads, device=device)
     reading = options.read_settings(text_fields, label_field)
     if not data:
         say("No data given: training on the built-in example of model-labelled support messages.")
@@ -111,7 +112,7 @@ def train(
                 examples,
                 output,
                 settings,
-                thread_count,
+                running,
                 held_out,
                 display,
                 resume=resume,

@@ -10,6 +10,8 @@ _Offsets = NDArray[np.int64]
 _Items = NDArray[Any]  # float32, or bf16 as uint16
 
 LSTM_FACTORS: int
+CUDA_ARCHITECTURES: str
+cuda: Any  # Only where there are architectures. csrc/bindings/cuda.cpp has its functions.
 
 class Splitter:
     def __init__(self, lowercase: bool, strip_accents: bool, symbols_alone: bool) -> None: ...

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fastcbm.config import (
     Arch,
     ClassWeights,
+    DeviceChoice,
     NetworkConfig,
     PrecisionChoice,
     RecipeName,
@@ -21,11 +22,13 @@ from fastcbm.config import (
 )
 from fastcbm.errors import InputError
 from fastcbm.records.labels import Target, clean_target
-from fastcbm.records.reader import BATCH_RECORDS, clean_text
+from fastcbm.records.reader import clean_text
 from fastcbm.runtime.engine import Engine
 from fastcbm.runtime.model import Model
 from fastcbm.runtime.model_file import load_model, save_model
 from fastcbm.runtime.scores import Scores
+
+BATCH_TEXTS = 4096
 
 
 class Classifier:
@@ -47,6 +50,7 @@ class Classifier:
         init: str | os.PathLike[str] | None = TrainSettings.init,
         precision: PrecisionChoice = RunSettings.precision,
         threads: int | None = RunSettings.threads,
+        device: DeviceChoice = RunSettings.device,
     ) -> None:
         self.arch = arch
         self.embeddings = embeddings
@@ -61,6 +65,7 @@ class Classifier:
         self.init = init
         self.precision = precision
         self.threads = threads
+        self.device = device
         self._model: Model | None = None
         self._running: tuple[object, Engine] | None = None
 
@@ -78,10 +83,10 @@ class Classifier:
         given |= {
             name: str(value) for name, value in given.items() if isinstance(value, os.PathLike)
         }
-        threads = RunSettings(self.precision, self.threads).thread_count
+        running = RunSettings(self.precision, self.threads, self.device)
         valid_examples = _examples(*valid) if valid else None
         return self._adopt(
-            train(_examples(texts, labels), TrainSettings(**given), threads, valid_examples)
+            train(_examples(texts, labels), TrainSettings(**given), running, valid_examples)
         )
 
     def predict(self, texts: Iterable[object]) -> NDArray[Any]:
@@ -106,8 +111,8 @@ class Classifier:
 
     @property
     def engine(self) -> Engine:
-        """What scores texts, with today's `precision` and `threads`."""
-        key = self.precision, self.threads
+        """What scores texts, with the present `precision`, `threads` and `device`."""
+        key = self.precision, self.threads, self.device
         if self._running is None or self._running[0] != key:
             self._running = key, Engine(self.model, RunSettings(*key))
         return self._running[1]
@@ -129,9 +134,9 @@ class Classifier:
     def _scores(self, texts: Iterable[object]) -> Iterator[Scores]:
         engine, cleaned = self.engine, map(clean_text, _items(texts, "texts"))
         while True:
-            batch = tuple(islice(cleaned, BATCH_RECORDS))
+            batch = tuple(islice(cleaned, BATCH_TEXTS))
             yield engine.score(batch)
-            if len(batch) < BATCH_RECORDS:
+            if len(batch) < BATCH_TEXTS:
                 return
 
     def __getstate__(self) -> dict[str, object]:
@@ -162,9 +167,10 @@ def load(
     *,
     precision: PrecisionChoice = RunSettings.precision,
     threads: int | None = RunSettings.threads,
+    device: DeviceChoice = RunSettings.device,
 ) -> Classifier:
     """Open a model file, with neither torch nor a network."""
-    RunSettings(precision, threads)
+    RunSettings(precision, threads, device)
     model = load_model(path)
     classifier = Classifier(
         arch=model.arch,
@@ -173,5 +179,6 @@ def load(
         task=model.task,
         precision=precision,
         threads=threads,
+        device=device,
     )
     return classifier._adopt(model)

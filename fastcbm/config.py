@@ -12,6 +12,7 @@ Task = Literal["classification", "multi-label", "regression"]
 TaskChoice = Literal["auto", "classification", "multi-label", "regression"]
 RecipeName = Literal["default", "plain"]
 ClassWeights = Literal["none", "balanced"]
+DeviceChoice = Literal["auto", "cpu", "cuda"]
 Precision = Literal["fp32", "bf16", "int8"]
 PrecisionChoice = Literal["auto", "fp32", "bf16", "int8"]
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)
@@ -74,14 +75,18 @@ class ReadSettings:
 
 @dataclass(frozen=True)
 class RunSettings:
-    """How a trained model is run."""
+    """Where and how a model is run."""
 
     precision: PrecisionChoice = "auto"
     threads: int | None = None
     """None takes every usable core."""
+    device: DeviceChoice = "auto"
 
     def __post_init__(self) -> None:
         _check_choice("precision", self.precision, get_args(PrecisionChoice))
+        _check_choice("device", self.device, get_args(DeviceChoice))
+        if self.device == "cuda" and self.precision == "int8":
+            raise InputError("There is no int8 on a GPU. Use --precision bf16, or --device cpu.")
         _check_range("threads", self.thread_count, 1, MAX_THREADS)
 
     @property

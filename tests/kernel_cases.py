@@ -5,11 +5,12 @@ import pytest
 import torch
 
 from fastcbm.config import PRECISIONS
+from fastcbm.ops import conv, linear, lstm, mix_attention, parity
 from fastcbm.text.batch import offsets_of
 
 # The largest error, as a share of the largest value: a few roundings of each format.
 TOLERANCE = {"fp32": 2**-17, "bf16": 2**-6, "int8": 2**-4.5}
-WIDTH = 24
+
 LENGTHS = {
     "short": [3, 0, 1, 2, 4, 5, 6, 0],
     "tile edges": [7, 11, 12, 13, 15, 16, 17, 23, 24, 25, 31, 32, 33, 47, 48, 49, 63, 64, 65, 97],
@@ -23,11 +24,6 @@ every_precision = pytest.mark.parametrize("precision", PRECISIONS)
 every_batch = pytest.mark.parametrize("lengths", LENGTHS.values(), ids=LENGTHS)
 
 
-def random(*shape, scale=1.0):
-    """float64 values that float32 holds exactly."""
-    return (scale * torch.randn(shape)).double()
-
-
 def floats(tensor):
     return tensor.detach().float().contiguous().numpy()
 
@@ -36,7 +32,7 @@ def poisoned(*shape):
     return np.full(shape, np.nan, np.float32)
 
 
-def ragged(lengths, distinct=40):
+def ragged(lengths, distinct=parity.DISTINCT):
     """Offsets, and a row for each token."""
     offsets = offsets_of(np.array(lengths))
     return offsets, torch.randint(distinct, (offsets[-1],), dtype=torch.int32).numpy()
@@ -57,27 +53,31 @@ def assert_close(actual, expected, precision, slack=1):
 
 
 def conv_weights(windows, deep, channels):
-    return (
-        random(sum(windows), channels, WIDTH, scale=WIDTH**-0.5),
-        random(len(windows), channels),
-        random(deep, 2, channels, channels, scale=channels**-0.5),
-        random(deep, channels),
-    )
+    return parity.conv_case([], windows, deep, channels, whole=False).inputs[1:]
 
 
 def lstm_weights(hidden):
-    return (
-        random(2, 4 * hidden, WIDTH, scale=WIDTH**-0.5),
-        random(2, 4 * hidden, hidden, scale=hidden**-0.5),
-        random(2, 4 * hidden, scale=0.5),
-    )
+    return parity.lstm_case([], hidden).inputs[1:]
 
 
 def mix_attention_weights(heads, head_width, width):
-    mixing = random(heads, heads, scale=heads**-0.5)
-    mixing[0] = -mixing[0].abs()
-    return (
-        random(3, heads * head_width, width, scale=width**-0.5),
-        random(3, heads * head_width, scale=0.3),
-        mixing,
-    )
+    return parity.mix_attention_case([], heads, head_width, width).inputs[1:]
+
+
+def op_cases(dtype, device):
+    """Each torch op with arguments, in shapes that the CPU and a GPU both cover."""
+    offsets, rows = (torch.tensor(array, device=device) for array in ragged([3, 0, 9]))
+
+    def leaves(*tensors, dtype=torch.float32):
+        return [tensor.to(device, dtype).requires_grad_() for tensor in tensors]
+
+    def tokens(width):
+        return *leaves(parity.random(parity.DISTINCT, width), dtype=dtype), rows, offsets
+
+    x, *weights = leaves(parity.random(12, 16), *mix_attention_weights(4, 64, 16))
+    return [
+        (linear.product, (x, *leaves(parity.random(3, 16), parity.random(3)), dtype, dtype)),
+        (conv.from_table, (*tokens(640), [2, 3], *leaves(*conv_weights((2, 3), 1, 128)[1:]))),
+        (lstm.from_table, (*tokens(1024), *leaves(lstm_weights(128)[1]), True)),
+        (mix_attention.attend, (x, offsets, *weights, dtype)),
+    ]

@@ -11,7 +11,8 @@ import fastcbm
 from fastcbm.config import ReadSettings
 from fastcbm.errors import InputError
 from fastcbm.jobs.classify import classify_files
-from fastcbm.records import jsonl, reader
+from fastcbm.records import jsonl
+from fastcbm.runtime.layers import NativeLayers
 
 CLEAN = '{"id": 1, "text": "Where is my parcel?"}\n{"id": 2, "text": "Café refund"}\n'.encode()
 
@@ -42,7 +43,7 @@ def records(output):
 def test_records_come_out_in_order_with_the_model_s_answers(
     classify, model_path, example, monkeypatch
 ):
-    monkeypatch.setattr(reader, "BATCH_RECORDS", 50)
+    monkeypatch.setattr(NativeLayers, "batch_bytes", 2000)
     texts, classifier = example[0], fastcbm.load(model_path)
     rows = records(classify("\n".join(json.dumps({"text": text}) for text in texts).encode()))
     assert [row["text"] for row in rows] == texts

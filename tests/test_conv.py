@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import torch
 from kernel_cases import (
-    WIDTH,
     assert_close,
     conv_weights,
     every_batch,
@@ -10,13 +9,13 @@ from kernel_cases import (
     floats,
     poisoned,
     ragged,
-    random,
     table_of,
 )
 
 from fastcbm import _C, cpu
 from fastcbm.ops import reference
 from fastcbm.ops.padding import pad
+from fastcbm.ops.parity import WIDTH, random
 
 
 @every_precision

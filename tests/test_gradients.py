@@ -3,21 +3,17 @@
 import pytest
 import torch
 from kernel_cases import (
-    WIDTH,
     assert_close,
-    conv_weights,
     every_batch,
-    lstm_weights,
-    mix_attention_weights,
+    op_cases,
     ragged,
-    random,
 )
 
 from fastcbm.config import NetworkConfig
 from fastcbm.nn.layers import FusedLayers, ReferenceLayers
 from fastcbm.nn.network import Network
-from fastcbm.ops import conv, linear, lstm, mix_attention, reference
-from fastcbm.ops.padding import pad
+from fastcbm.ops import linear, parity
+from fastcbm.ops.parity import random
 from fastcbm.text.batch import Batch
 
 training_precisions = pytest.mark.parametrize("precision", ["fp32", "bf16"])
@@ -27,20 +23,12 @@ def autocast(precision):
     return torch.autocast("cpu", enabled=precision == "bf16")
 
 
-def assert_same_gradients(native, exact, inputs, precision):
-    ours = [tensor.float().requires_grad_() for tensor in inputs]
-    theirs = [tensor.clone().requires_grad_() for tensor in inputs]
-    with autocast(precision):
-        actual = native(*ours)
-    expected = exact(*theirs)
-    upstream = [random(*output.shape) for output in expected]
-    torch.autograd.backward(actual, [gradient.float() for gradient in upstream])
-    torch.autograd.backward(expected, upstream)
-    for output, wanted in zip(actual, expected, strict=True):
-        assert_close(output.detach(), wanted, precision)
-    for mine, reference_input in zip(ours, theirs, strict=True):
-        if reference_input.numel():
-            assert_close(mine.grad, reference_input.grad, precision, slack=2)
+def check(case, precision):
+    dtype, host = torch.float32 if precision == "fp32" else torch.bfloat16, torch.device("cpu")
+    ours, exact = case.run(True, dtype, host), case.run(False, torch.float64, host)
+    for index, (actual, expected) in enumerate(zip(ours, exact, strict=True)):
+        is_gradient = index >= len(ours) - len(case.inputs)
+        assert_close(actual, expected, precision, slack=2 if is_gradient else 1)
 
 
 def tokens(lengths):
@@ -54,10 +42,14 @@ def tokens(lengths):
 )
 def test_linear(isa, precision, shape):
     rows, inputs, outputs = shape
-    assert_same_gradients(
-        lambda *arguments: [linear.linear(*arguments)],
-        lambda *arguments: [torch.nn.functional.linear(*arguments)],
-        [random(rows, inputs), random(outputs, inputs), random(outputs)],
+    forms = (
+        lambda _, __, *given, op=op: [op(*given)]
+        for op in (linear.linear, torch.nn.functional.linear)
+    )
+    check(
+        parity.Case(
+            *forms, [random(rows, inputs), random(outputs, inputs), random(outputs)], *tokens([1])
+        ),
         precision,
     )
 
@@ -66,54 +58,21 @@ def test_linear(isa, precision, shape):
 @every_batch
 @pytest.mark.parametrize("shape", [((2, 3, 4, 5), 3, 144), ((1, 7), 2, 80), ((3,), 0, 16)], ids=str)
 def test_conv(isa, precision, lengths, shape):
-    # Rounding may pick another winner under the max, or the other side of a ReLU. Small integers
-    # are exact in bf16; a text's ties go to its first position in the kernel and in torch's `max`.
-    (rows, offsets), windows = tokens(lengths), shape[0]
-    inputs = [random(40, WIDTH), *conv_weights(*shape)]
-    inputs = [(tensor / tensor.abs().mean()).round().clamp(-1, 1) for tensor in inputs]
-    assert_same_gradients(
-        lambda vectors, *weights: [conv.conv(vectors, rows, offsets, windows, *weights)],
-        lambda vectors, *weights: [reference.conv(*pad(vectors[rows], offsets), windows, *weights)],
-        inputs,
-        precision,
-    )
+    check(parity.conv_case(lengths, *shape), precision)
 
 
 @training_precisions
 @every_batch
 @pytest.mark.parametrize("hidden", [128, 48])
 def test_lstm(isa, precision, lengths, hidden):
-    rows, offsets = tokens(lengths)
-
-    def exact(vectors, *weights):
-        padded, mask = pad(vectors[rows], offsets)
-        return [reference.lstm(padded, mask, *weights)[mask]]
-
-    assert_same_gradients(
-        lambda vectors, *weights: [lstm.lstm(vectors, rows, offsets, *weights)],
-        exact,
-        [random(40, WIDTH), *lstm_weights(hidden)],
-        precision,
-    )
+    check(parity.lstm_case(lengths, hidden), precision)
 
 
 @training_precisions
 @every_batch
 @pytest.mark.parametrize("shape", [(8, 64, 96), (3, 16, 48), (4, 80, 16)], ids=str)
 def test_mix_attention(isa, precision, lengths, shape):
-    _, offsets = tokens(lengths)
-
-    def exact(x, *weights):
-        padded, mask = pad(x, offsets)
-        pooled, received = reference.mix_attention(padded, mask, *weights)
-        return pooled, received[mask]
-
-    assert_same_gradients(
-        lambda x, *weights: mix_attention.mix_attention(x, offsets, *weights),
-        exact,
-        [random(sum(lengths), shape[2]), *mix_attention_weights(*shape)],
-        precision,
-    )
+    check(parity.mix_attention_case(lengths, *shape), precision)
 
 
 def small_network():
@@ -146,30 +105,9 @@ def test_gradients_repeat_bit_for_bit(precision):
         assert all(map(torch.equal, network_gradients(*case), first))
 
 
-def op_cases(dtype):
-    rows, offsets = tokens([3, 0, 9])
-
-    def leaves(tensors):
-        return [tensor.float().requires_grad_() for tensor in tensors]
-
-    def table(width):
-        return torch.randn(40, width, dtype=dtype, requires_grad=True)
-
-    attention = leaves([random(12, 16), *mix_attention_weights(2, 16, 16)])
-    return [
-        (linear.product, (*leaves([random(5, 7), random(3, 7), random(3)]), dtype, dtype)),
-        (
-            conv.from_table,
-            (table(80), rows, offsets, [2, 3], *leaves(conv_weights((2, 3), 1, 16)[1:])),
-        ),
-        (lstm.from_table, (table(128), rows, offsets, *leaves(lstm_weights(16)[1:2]))),
-        (mix_attention.attend, (attention[0], offsets, *attention[1:], dtype)),
-    ]
-
-
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_opcheck(dtype):
-    for op, arguments in op_cases(dtype):
+    for op, arguments in op_cases(dtype, "cpu"):
         assert set(torch.library.opcheck(op, arguments).values()) == {"SUCCESS"}
 
 

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 import torch
-from kernel_cases import assert_close, every_precision, floats, poisoned, random
+from kernel_cases import assert_close, every_precision, floats, poisoned
 
 from fastcbm import _C, cpu
+from fastcbm.ops.parity import random
 
 
 @every_precision

@@ -1,7 +1,6 @@
 import pytest
 import torch
 from kernel_cases import (
-    WIDTH,
     assert_close,
     every_batch,
     every_precision,
@@ -9,13 +8,13 @@ from kernel_cases import (
     lstm_weights,
     poisoned,
     ragged,
-    random,
     table_of,
 )
 
 from fastcbm import _C, cpu
 from fastcbm.ops import reference
 from fastcbm.ops.padding import pad
+from fastcbm.ops.parity import WIDTH, random
 
 
 def check(precision, lengths, hidden, vectors):

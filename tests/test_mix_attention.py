@@ -8,12 +8,12 @@ from kernel_cases import (
     mix_attention_weights,
     poisoned,
     ragged,
-    random,
 )
 
 from fastcbm import _C, cpu
 from fastcbm.ops import reference
 from fastcbm.ops.padding import pad
+from fastcbm.ops.parity import random
 
 
 def check(precision, lengths, parameters):

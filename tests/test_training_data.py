@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastcbm
-from fastcbm.config import TrainSettings
+from fastcbm.config import RunSettings, TrainSettings
 from fastcbm.errors import InputError
 from fastcbm.training.observer import Observer
 from fastcbm.training.run import train
@@ -72,7 +72,7 @@ def findings(tiny, examples, valid=None):
     notes = []
     observer = Observer()
     observer.note = notes.append
-    train(examples, TrainSettings(**tiny | {"epochs": 1}), 1, valid, observer)
+    train(examples, TrainSettings(**tiny | {"epochs": 1}), RunSettings(), valid, observer)
     return "\n".join(notes)
 
 

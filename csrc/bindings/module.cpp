@@ -3,9 +3,17 @@
 namespace fastcbm {
 void bind_text(pybind11::module_& module);
 void bind_cpu(pybind11::module_& module);
+void bind_cuda(pybind11::module_& module);
 }  // namespace fastcbm
 
 PYBIND11_MODULE(_C, module) {
   fastcbm::bind_text(module);
   fastcbm::bind_cpu(module);
+#ifdef FASTCBM_CUDA_ARCHITECTURES
+  pybind11::module_ cuda = module.def_submodule("cuda");
+  fastcbm::bind_cuda(cuda);
+  module.attr("CUDA_ARCHITECTURES") = FASTCBM_CUDA_ARCHITECTURES;
+#else
+  module.attr("CUDA_ARCHITECTURES") = "";
+#endif
 }

@@ -39,8 +39,9 @@ def classify_files(
         without_text = len(tokens) - int(scores.has_tokens.sum())
         return lines.of(batch, scores), Tally(len(tokens), without_text)
 
+    batches = read_batches(inputs, reading, False, engine.scorer.batch_bytes)
     with open_output(output, overwrite) as file:
-        for written, tally in engine.stream(label, read_batches(inputs, reading, labelled=False)):
+        for written, tally in engine.stream(label, batches):
             file.write(written)
             file.flush()
             total = Tally(total.records + tally.records, total.without_text + tally.without_text)

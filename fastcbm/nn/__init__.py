@@ -1,1 +1,5 @@
-"""The models as torch modules."""
+"""The models as torch modules, and two of their parts for use in other models."""
+
+from fastcbm.nn.modules import MixAttention, MultiscaleConv
+
+__all__ = ["MixAttention", "MultiscaleConv"]

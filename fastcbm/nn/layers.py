@@ -85,7 +85,10 @@ class TorchLayers(ABC):
         return torch.segment_reduce(weighted, "sum", offsets=self._tensor(offsets))
 
     def _tensor(self, array: NDArray[Any]) -> Tensor:
-        return torch.tensor(array, device=self.embeddings.device)
+        tensor = torch.tensor(array)
+        if not self.embeddings.is_cuda:
+            return tensor
+        return tensor.pin_memory().to(self.embeddings.device, non_blocking=True)
 
 
 class Padded(NamedTuple):

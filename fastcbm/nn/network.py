@@ -8,14 +8,9 @@ from torch import Tensor, nn
 from fastcbm import architecture
 from fastcbm.architecture import Weights
 from fastcbm.config import NetworkConfig
+from fastcbm.nn import initial
 from fastcbm.nn.layers import FusedLayers, Parameters, TorchLayers
 from fastcbm.text.batch import Batch
-
-MIXING_NOISE = 0.1
-
-
-def _uniform(fan_in: int, *shape: int) -> Tensor:
-    return torch.empty(shape).uniform_(-(fan_in**-0.5), fan_in**-0.5)
 
 
 class Network(nn.Module):
@@ -24,26 +19,13 @@ class Network(nn.Module):
     def __init__(self, config: NetworkConfig, width: int, outputs: int) -> None:
         super().__init__()
         self.config = config
-        channels, hidden = config.channels, config.hidden
-        windows, deep = config.conv_windows, config.deep_branches
-        local, attended = len(windows) * channels, config.heads * config.head_width
-        taps = [_uniform(window * width, window, channels, width) for window in windows]
-        noise = MIXING_NOISE * torch.randn(config.heads, config.heads)
+        attended = config.heads * config.head_width
         start = Parameters(
-            conv_first_weight=torch.cat(taps),
-            conv_first_bias=torch.zeros(len(windows), channels),
-            conv_second_weight=_uniform(2 * channels, deep, 2, channels, channels),
-            conv_second_bias=torch.zeros(deep, channels),
-            lstm_input_weight=_uniform(hidden, 2, 4 * hidden, width),
-            lstm_recurrent_weight=_uniform(hidden, 2, 4 * hidden, hidden),
-            lstm_bias=torch.zeros(2, 4 * hidden),
-            attention_weight=_uniform(hidden, 3, attended, hidden),
-            attention_bias=torch.zeros(3, attended),
-            attention_mixing=torch.eye(config.heads) + noise,
-            fuse_weight=_uniform(local, attended, local),
-            fuse_bias=torch.zeros(attended),
-            output_weight=_uniform(attended, outputs, attended),
-            output_bias=torch.zeros(outputs),
+            *initial.conv(width, config.channels, config.conv_windows, config.deep_branches),
+            *initial.lstm(width, config.hidden),
+            *initial.mix_attention(config.hidden, config.heads, config.head_width),
+            *initial.linear(len(config.conv_windows) * config.channels, attended),
+            *initial.linear(attended, outputs),
         )
         for name, weight in start._asdict().items():
             self.register_parameter(name, nn.Parameter(weight))
@@ -55,8 +37,9 @@ class Network(nn.Module):
             name: torch.tensor(weight, dtype=torch.float32) for name, weight in weights.items()
         }
         embeddings = state.pop("embeddings")
-        network = cls(config, embeddings.shape[1], len(state["output_bias"]))
-        network.load_state_dict(state)
+        with torch.random.fork_rng(devices=[]):
+            network = cls(config, embeddings.shape[1], len(state["output_bias"]))
+        network.load_state_dict(state, assign=True)
         return network, embeddings
 
     @property

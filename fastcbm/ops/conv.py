@@ -7,25 +7,40 @@ import torch
 from torch import Tensor
 
 from fastcbm import _C
-from fastcbm.ops.library import define, differentiate, floats, kernels_for, view
+from fastcbm.ops import reference
+from fastcbm.ops.library import define, differentiate, floats, has_kernel, kernels_for, view
 from fastcbm.ops.linear import linear
+from fastcbm.ops.padding import pad
 
 
 def conv(
-    vectors: Tensor,
-    rows: Tensor,
-    offsets: Tensor,
-    windows: Sequence[int],
-    first_weight: Tensor,
-    first_bias: Tensor,
-    second_weight: Tensor,
-    second_bias: Tensor,
+    vectors: Tensor, rows: Tensor, offsets: Tensor, windows: Sequence[int], *weights: Tensor
 ) -> Tensor:
     """Token `t` is `vectors[rows[t]]`, so each distinct one is projected once."""
-    table = linear(vectors, first_weight.flatten(0, 1), as_table=True)
-    return from_table(table, rows, offsets, list(windows), first_bias, second_weight, second_bias)[
-        0
-    ]
+    run = fused if covers(vectors, windows, weights[0].shape[1]) else on_reference
+    return run(vectors, rows, offsets, windows, *weights)
+
+
+def covers(vectors: Tensor, windows: Sequence[int], channels: int) -> bool:
+    fits_cuda = channels in (128, 256) and len(windows) <= 8 and sum(windows) <= 64
+    return has_kernel("conv", vectors, [channels], fits_cuda)
+
+
+def on_reference(
+    vectors: Tensor, rows: Tensor, offsets: Tensor, windows: Sequence[int], *weights: Tensor
+) -> Tensor:
+    return reference.conv(*pad(vectors.index_select(0, rows), offsets), windows, *weights)
+
+
+def fused(
+    vectors: Tensor, rows: Tensor, offsets: Tensor, windows: Sequence[int], *weights: Tensor
+) -> Tensor:
+    first_weight, *rest = (weight.float() for weight in weights)
+    return from_table(table(vectors, first_weight), rows, offsets, list(windows), *rest)[0]
+
+
+def table(vectors: Tensor, first_weight: Tensor) -> Tensor:
+    return linear(vectors, first_weight.flatten(0, 1), as_table=True)
 
 
 def _allocate(
@@ -70,8 +85,11 @@ def _allocate_gradients(
     second_weight: Tensor,
     windows: object,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    d_first_bias = floats(table, d_pooled.shape[0], *first_bias.shape)
-    return table.new_empty(table.shape), d_first_bias, floats(table, *second_weight.shape)
+    return (
+        table.new_empty(table.shape),
+        floats(table, *first_bias.shape),
+        floats(table, *second_weight.shape),
+    )
 
 
 @define("conv_backward", _allocate_gradients)
@@ -86,11 +104,13 @@ def _gradients(
     windows: Sequence[int],
 ) -> tuple[Tensor, Tensor, Tensor]:
     given = d_pooled, winners, table, rows, offsets, first_bias, second_weight
-    results = _allocate_gradients(*given, windows)
+    d_table, _, d_second_weight = _allocate_gradients(*given, windows)
+    d_first_bias = floats(table, d_pooled.shape[0], *first_bias.shape)
+    results = d_table, d_first_bias, d_second_weight
     _C.conv_backward(
         kernels_for(table.dtype), windows, *map(view, given + results), torch.get_num_threads()
     )
-    return results
+    return d_table, d_first_bias.sum(0), d_second_weight
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -106,7 +126,7 @@ def _backward(ctx: Any, d_pooled: Tensor, _: Tensor) -> tuple[Tensor | None, ...
     )
     plain_branches = first_bias.shape[0] - second_weight.shape[0]
     d_second_bias = d_pooled.sum(0).view_as(first_bias)[plain_branches:]
-    return d_table, None, None, None, d_first_bias.sum(0), d_second_weight, d_second_bias
+    return d_table, None, None, None, d_first_bias, d_second_weight, d_second_bias
 
 
 differentiate("conv", _save, _backward)

@@ -1,6 +1,6 @@
 """`x @ weight.T + bias` on the kernels' own tiles.
 
-Beside torch's product it is a fifth faster in bf16, casts the weights as it packs them, and
+On the CPU it is a fifth faster than torch's in bf16, casts the weights as it packs them, and
 compiles nothing when the number of rows changes, as it does at every step.
 """
 
@@ -25,7 +25,8 @@ def linear(
 ) -> Tensor:
     """The result is fp32, or with `as_table` has the dtype that `conv` and `lstm` compute in."""
     dtype = compute_dtype(x)
-    return product(x, weight, bias, dtype, dtype if as_table else torch.float32)
+    bias = None if bias is None else bias.float()
+    return product(x, weight.float(), bias, dtype, dtype if as_table else torch.float32)
 
 
 def _allocate(

@@ -6,42 +6,56 @@ import torch
 from torch import Tensor
 
 from fastcbm import _C
-from fastcbm.ops.library import define, differentiate, floats, kernels_for, view
+from fastcbm.ops import reference
+from fastcbm.ops.library import define, differentiate, floats, has_kernel, kernels_for, view
 from fastcbm.ops.linear import linear
+from fastcbm.ops.padding import pad
 
 
-def lstm(
-    vectors: Tensor,
-    rows: Tensor,
-    offsets: Tensor,
-    input_weight: Tensor,
-    recurrent_weight: Tensor,
-    bias: Tensor,
-) -> Tensor:
+def lstm(vectors: Tensor, rows: Tensor, offsets: Tensor, *weights: Tensor) -> Tensor:
     """Token `t` is `vectors[rows[t]]`, so each distinct one is projected once."""
-    table = linear(vectors, input_weight.flatten(0, 1), bias.flatten(), as_table=True)
-    return from_table(table, rows, offsets, recurrent_weight)[0]
+    run = fused if covers(vectors, weights[1].shape[2]) else on_reference
+    return run(vectors, rows, offsets, *weights)
+
+
+def covers(vectors: Tensor, hidden: int) -> bool:
+    return has_kernel("lstm", vectors, [hidden], fits_cuda=hidden in (128, 256))
+
+
+def on_reference(vectors: Tensor, rows: Tensor, offsets: Tensor, *weights: Tensor) -> Tensor:
+    padded, mask = pad(vectors.index_select(0, rows), offsets)
+    return reference.lstm(padded, mask, *weights)[mask]
+
+
+def fused(vectors: Tensor, rows: Tensor, offsets: Tensor, *weights: Tensor) -> Tensor:
+    input_weight, recurrent_weight, bias = weights
+    gates = table(vectors, input_weight, bias)
+    return from_table(gates, rows, offsets, recurrent_weight.float(), torch.is_grad_enabled())[0]
+
+
+def table(vectors: Tensor, input_weight: Tensor, bias: Tensor) -> Tensor:
+    return linear(vectors, input_weight.flatten(0, 1), bias.flatten(), as_table=True)
 
 
 def _allocate(
-    table: Tensor, rows: Tensor, offsets: Tensor, recurrent_weight: Tensor
+    table: Tensor, rows: Tensor, offsets: Tensor, recurrent_weight: Tensor, saving: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     tokens, hidden = rows.shape[0], recurrent_weight.shape[2]
-    factors = table.new_empty(tokens, 2, _C.LSTM_FACTORS * hidden)
-    return floats(table, tokens, hidden), factors, table.new_empty(tokens, 2, hidden)
+    saved = tokens if saving else 0
+    factors = table.new_empty(saved, 2, _C.LSTM_FACTORS * hidden)
+    return floats(table, tokens, hidden), factors, table.new_empty(saved, 2, hidden)
 
 
 @define("lstm", _allocate)
 def from_table(
-    table: Tensor, rows: Tensor, offsets: Tensor, recurrent_weight: Tensor
+    table: Tensor, rows: Tensor, offsets: Tensor, recurrent_weight: Tensor, saving: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The output, and two tensors that only the backward pass reads."""
-    x, factors, previous = _allocate(table, rows, offsets, recurrent_weight)
+    """The output; and if `saving`, two tensors that the backward pass needs."""
+    x, factors, previous = _allocate(table, rows, offsets, recurrent_weight, saving)
     threads = torch.get_num_threads()
     packed = _C.Lstm(kernels_for(table.dtype), view(recurrent_weight), threads)
-    packed.apply(
-        view(table), view(rows), view(offsets), view(x), threads, view(factors), view(previous)
-    )
+    saved = (view(factors), view(previous)) if saving else (None, None)
+    packed.apply(view(table), view(rows), view(offsets), view(x), threads, *saved)
     return x, factors, previous
 
 
@@ -80,13 +94,13 @@ def _save(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, ...]) -> N
     ctx.table_rows = inputs[0].shape[0]
     ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*output[1:], *inputs[1:])
+    ctx.save_for_backward(*output[1:], *inputs[1:4])
 
 
 def _backward(ctx: Any, d_x: Tensor, *_: None) -> tuple[Tensor | None, ...]:
     factors, previous, rows, offsets, weight = ctx.saved_tensors
     d_table, d_weight = _gradients(d_x, factors, previous, rows, offsets, weight, ctx.table_rows)
-    return d_table, None, None, d_weight
+    return d_table, None, None, d_weight, None
 
 
 differentiate("lstm", _save, _backward)

@@ -6,33 +6,60 @@ import torch
 from torch import Tensor
 
 from fastcbm import _C
-from fastcbm.ops import linear
-from fastcbm.ops.library import compute_dtype, define, differentiate, floats, kernels_for, view
+from fastcbm.ops import linear, reference
+from fastcbm.ops.library import (
+    compute_dtype,
+    define,
+    differentiate,
+    floats,
+    has_kernel,
+    kernels_for,
+    view,
+)
+from fastcbm.ops.padding import pad
 
 
-def mix_attention(
-    x: Tensor, offsets: Tensor, weight: Tensor, bias: Tensor, mixing: Tensor
-) -> tuple[Tensor, Tensor]:
+def mix_attention(x: Tensor, offsets: Tensor, *weights: Tensor) -> tuple[Tensor, Tensor]:
     """The pooled heads of each text, and the mean attention that each token receives."""
+    heads = weights[2].shape[0]
+    run = fused if covers(x, x.shape[1], heads, weights[0].shape[1] // heads) else on_reference
+    return run(x, offsets, *weights)
+
+
+def covers(x: Tensor, width: int, heads: int, head_width: int) -> bool:
+    return has_kernel(
+        "mix_attention", x, [width, head_width], fits_cuda=heads in (4, 8) and head_width == 64
+    )
+
+
+def on_reference(x: Tensor, offsets: Tensor, *weights: Tensor) -> tuple[Tensor, Tensor]:
+    padded, mask = pad(x, offsets)
+    pooled, received = reference.mix_attention(padded, mask, *weights)
+    return pooled, received[mask]
+
+
+def fused(x: Tensor, offsets: Tensor, *weights: Tensor) -> tuple[Tensor, Tensor]:
+    weight, bias, mixing = (weight.float() for weight in weights)
     return attend(x.float(), offsets, weight, bias, mixing, compute_dtype(x))[:2]
 
 
 def _allocate(
     x: Tensor, offsets: Tensor, weight: Tensor, bias: Tensor, mixing: Tensor, dtype: torch.dtype
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     (tokens, width), texts, heads = x.shape, offsets.shape[0] - 1, mixing.shape[0]
+    pooled, received = floats(x, texts, weight.shape[1]), floats(x, tokens, heads)
     queries_keys = x.new_empty(tokens, 2 * weight.shape[1], dtype=dtype)
-    summaries = floats(x, texts, heads, width)
-    return floats(x, texts, weight.shape[1]), floats(x, tokens, heads), queries_keys, summaries
+    return pooled, received, queries_keys, floats(x, texts, heads, width), floats(x, tokens, heads)
 
 
 @define("mix_attention", _allocate)
 def attend(
     x: Tensor, offsets: Tensor, weight: Tensor, bias: Tensor, mixing: Tensor, dtype: torch.dtype
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The two results, and two tensors that only the backward pass reads."""
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """The two results, and three tensors that only the backward pass reads."""
     results = _allocate(x, offsets, weight, bias, mixing, dtype)
-    pooled, received, queries_keys, summaries = map(view, results)
+    pooled, received, queries_keys, summaries, log_sums = map(view, results)
+    log_sums.fill(0)  # The CPU has whole rows of scores at hand, and needs none.
     threads = torch.get_num_threads()
     packed = _C.MixAttention(kernels_for(dtype), view(weight), view(bias), view(mixing), threads)
     packed.apply(view(x), view(offsets), pooled, received, threads, queries_keys, summaries)
@@ -47,9 +74,9 @@ def _allocate_gradients(
     mixing: Tensor,
     received: Tensor,
     queries_keys: Tensor,
+    log_sums: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    d_mixing = floats(x, d_summaries.shape[0], *mixing.shape)
-    return floats(x, *x.shape), queries_keys.new_empty(queries_keys.shape), d_mixing
+    return floats(x, *x.shape), queries_keys.new_empty(queries_keys.shape), floats(x, *mixing.shape)
 
 
 @define("mix_attention_backward", _allocate_gradients)
@@ -61,13 +88,14 @@ def _gradients(
     mixing: Tensor,
     received: Tensor,
     queries_keys: Tensor,
+    log_sums: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor]:
     given = d_summaries, d_received, x, offsets, mixing, received, queries_keys
-    results = _allocate_gradients(*given)
-    _C.mix_attention_backward(
-        kernels_for(queries_keys.dtype), *map(view, given + results), torch.get_num_threads()
-    )
-    return results
+    d_x, d_queries_keys, _ = _allocate_gradients(*given, log_sums)
+    d_mixing = floats(x, d_summaries.shape[0], *mixing.shape)
+    arrays = map(view, (*given, d_x, d_queries_keys, d_mixing))
+    _C.mix_attention_backward(kernels_for(queries_keys.dtype), *arrays, torch.get_num_threads())
+    return d_x, d_queries_keys, d_mixing.sum(0)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -80,7 +108,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None
 def _backward(
     ctx: Any, d_pooled: Tensor | None, d_received: Tensor | None, *_: None
 ) -> tuple[Tensor | None, ...]:
-    x, offsets, weight, mixing, received, queries_keys, summaries = ctx.saved_tensors
+    x, offsets, weight, mixing, received, queries_keys, summaries, log_sums = ctx.saved_tensors
     texts, heads, _width = summaries.shape
     if d_pooled is None:
         d_pooled = x.new_zeros(texts, weight.shape[1])
@@ -93,12 +121,12 @@ def _backward(
         d_value = (d_heads.mT @ summaries.transpose(0, 1)).flatten(0, 1)
 
     d_x, d_both, d_mixing = _gradients(
-        d_summaries, d_received, x, offsets, mixing, received, queries_keys
+        d_summaries, d_received, x, offsets, mixing, received, queries_keys, log_sums
     )
     through_both, d_weight = linear.gradients(d_both, x, weight[:2].flatten(0, 1), d_both.dtype)
     d_weight = torch.cat([d_weight, d_value]).view_as(weight)
     d_bias = torch.cat([linear.bias_gradient(d_both), d_pooled.sum(0)]).view(3, -1)
-    return d_x.add_(through_both), None, d_weight, d_bias, d_mixing.sum(0), None
+    return d_x.add_(through_both), None, d_weight, d_bias, d_mixing, None
 
 
 differentiate("mix_attention", _save, _backward)

@@ -7,7 +7,7 @@ from torch import Tensor
 def pad(packed: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
     """[tokens, width] to [texts, longest, width] with zeros, and the mask of the real tokens."""
     lengths = offsets.diff()
-    longest = max(1, int(lengths.max()))
+    longest = max([1, *lengths.tolist()])
     mask = torch.arange(longest, device=packed.device) < lengths[:, None]
     padded = packed.new_zeros(*mask.shape, packed.shape[1])
     return padded.index_put((mask,), packed), mask

@@ -11,7 +11,14 @@ from torch import Tensor
 from torch.nn import functional
 
 
-def conv(
+def conv(x: Tensor, mask: Tensor | None, windows: Sequence[int], *weights: Tensor) -> Tensor:
+    """The multiscale CNN, max-pooled over time: [texts, branches * channels]."""
+    maps = conv_maps(x, mask, windows, *weights)
+    # `max` gives a tie's gradient to the first position; `amax` is faster where none is needed.
+    return torch.cat([y.max(2).values if y.requires_grad else y.amax(2) for y in maps], 1)
+
+
+def conv_maps(
     x: Tensor,
     mask: Tensor | None,
     windows: Sequence[int],
@@ -19,10 +26,10 @@ def conv(
     first_bias: Tensor,  # [branches, channels]
     second_weight: Tensor,  # [deep branches, 2, channels, channels]
     second_bias: Tensor,  # [deep branches, channels]
-) -> Tensor:
-    """The multiscale CNN (eq. 1 and 2), max-pooled over time: [texts, branches * channels]."""
+) -> list[Tensor]:
+    """Each branch's features (eq. 1 and 2): [texts, channels, time]."""
     x = x.transpose(1, 2)
-    pooled = []
+    maps = []
     for branch, taps in enumerate(first_weight.split(list(windows))):
         second = branch - (len(windows) - second_bias.shape[0])
         deep = int(second >= 0)
@@ -31,10 +38,8 @@ def conv(
         if deep:
             kernel = second_weight[second].permute(1, 2, 0)
             y = functional.conv1d(y, kernel, second_bias[second]).relu()
-        y = y if mask is None else y * mask[:, None]
-        # `max` gives a tie's gradient to the first position; `amax` is faster where none is needed.
-        pooled.append(y.max(2).values if y.requires_grad else y.amax(2))
-    return torch.cat(pooled, 1)
+        maps.append(y if mask is None else y * mask[:, None])
+    return maps
 
 
 def lstm(
@@ -67,27 +72,34 @@ def lstm(
     return (run(x, 0) + backward) * mask[..., None]
 
 
-def mix_attention(
+def mix_attention(x: Tensor, mask: Tensor | None, *weights: Tensor) -> tuple[Tensor, Tensor]:
+    """MIX attention, averaged over time: [texts, heads * head width].
+
+    Also returns the mean attention that each token receives: [texts, time, heads].
+    """
+    outputs, p = attention_outputs(x, mask, *weights)
+    if mask is None:
+        return outputs.mean(2).flatten(1), p.mean(2).transpose(1, 2)
+    share = (mask.to(x.dtype) / mask.sum(1, keepdim=True).clamp(min=1))[:, None, None]
+    return (share @ outputs).flatten(1), (share @ p)[:, :, 0].transpose(1, 2)
+
+
+def attention_outputs(
     x: Tensor,
     mask: Tensor | None,
     weight: Tensor,  # [3, heads * head width, width]: query, key, value
     bias: Tensor,  # [3, heads * head width]
     mixing: Tensor,  # [heads, heads]
 ) -> tuple[Tensor, Tensor]:
-    """MIX attention (eq. 11 to 15), averaged over time: [texts, heads * head width].
-
-    Also returns the mean attention that each token receives: [texts, time, heads].
-    """
+    """Eq. 11 to 14: O, [texts, heads, time, head width], and P, [texts, heads, time, time]."""
     q, k, v = (
         functional.linear(x, weight[i], bias[i]).unflatten(2, (mixing.shape[0], -1)).transpose(1, 2)
         for i in range(3)
     )
     scores = (q * q.shape[3] ** -0.5) @ k.transpose(2, 3)
     mixed = (mixing @ scores.flatten(2)).view_as(scores)
-    if mask is None:
-        p = mixed.softmax(3)
-        return (p @ v).mean(2).flatten(1), p.mean(2).transpose(1, 2)
-    # Mask after mixing: a negative weight would turn -inf into +inf.
-    p = mixed.masked_fill(~mask[:, None, None], torch.finfo(mixed.dtype).min).softmax(3)
-    share = (mask.to(x.dtype) / mask.sum(1, keepdim=True).clamp(min=1))[:, None, None]
-    return (share @ (p @ v)).flatten(1), (share @ p)[:, :, 0].transpose(1, 2)
+    if mask is not None:
+        # Mask after mixing: a negative weight would turn -inf into +inf.
+        mixed = mixed.masked_fill(~mask[:, None, None], torch.finfo(mixed.dtype).min)
+    p = mixed.softmax(3)
+    return p @ v, p

@@ -12,8 +12,8 @@ from fastcbm.records.files import check_readable, display_name
 from fastcbm.records.jsonl import Record, read_jsonl
 from fastcbm.records.labels import Target, clean_target
 
-BATCH_RECORDS = 4096
 BATCH_BYTES = 1 << 17
+_RECORD_OVERHEAD = 32  # So that a batch of tiny records stays small too.
 
 Value = TypeVar("Value")
 
@@ -67,12 +67,12 @@ class RecordBatch:
 
 
 def read_batches(
-    paths: Sequence[Path], settings: ReadSettings, labelled: bool
+    paths: Sequence[Path], settings: ReadSettings, labelled: bool, batch_bytes: int = BATCH_BYTES
 ) -> Iterator[RecordBatch]:
     for path in paths:
         check_readable(path)
     for path in paths:
-        for index, records in enumerate(_grouped(read_jsonl(path))):
+        for index, records in enumerate(_grouped(read_jsonl(path), batch_bytes)):
             batch = RecordBatch(display_name(path), records, settings)
             if index == 0:
                 for name in settings.text_fields:
@@ -89,13 +89,13 @@ def read_labelled(
         yield from zip(batch.texts(), batch.labels(), strict=True)
 
 
-def _grouped(records: Iterator[Record]) -> Iterator[list[Record]]:
+def _grouped(records: Iterator[Record], batch_bytes: int) -> Iterator[list[Record]]:
     group: list[Record] = []
     size = 0
     for record in records:
         group.append(record)
-        size += len(record.raw)
-        if size >= BATCH_BYTES or len(group) == BATCH_RECORDS:
+        size += len(record.raw) + _RECORD_OVERHEAD
+        if size >= batch_bytes:
             yield group
             group, size = [], 0
     if group:

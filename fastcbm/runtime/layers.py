@@ -31,6 +31,9 @@ class States(NamedTuple):
 
 
 class NativeLayers:
+    run_texts = 1024  # Each holds some 15 KB of features, however short it is.
+    batch_bytes = 1 << 17  # Under a tenth of a second for one thread.
+
     def __init__(
         self, config: NetworkConfig, weights: Weights, precision: Precision, threads: int
     ) -> None:

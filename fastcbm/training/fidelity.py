@@ -43,7 +43,7 @@ def measure_changed_labels(model: Model, texts: Batch, threads: int) -> dict[Pre
     sample = next(starts.runs(SAMPLE_TOKENS, SAMPLE_TEXTS))
 
     def logits(precision: Precision) -> Floats:
-        return Engine(model, RunSettings(precision, threads)).score_tokens(sample).logits
+        return Engine(model, RunSettings(precision, threads, "cpu")).score_tokens(sample).logits
 
     exact = logits("fp32")
     lower: tuple[Precision, ...] = ("bf16", "int8")

@@ -53,8 +53,9 @@ class Loop:
         used, table = data.tokens.used_ids, data.blank.weights["embeddings"]
         self._row_of = np.zeros(len(table), np.int32)
         self._row_of[used] = np.arange(len(used))
+        embeddings = torch.from_numpy(table[used]).to(ranks.device, torch.float32)
         self.trainer = Trainer(
-            starting_network(data), torch.from_numpy(table[used]).float(), self._recipe, ranks
+            starting_network(data).to(ranks.device), embeddings, self._recipe, ranks
         )
         self.progress = Progress()
         self.best_weights: Weights = {}
@@ -66,7 +67,12 @@ class Loop:
             return False
         lowest_loss = min(epochs, key=lambda epoch: epoch.valid_loss)
         waited = len(epochs) - max(self._best_epoch().number, lowest_loss.number)
-        return len(epochs) >= self._data.settings.epochs or waited >= self._recipe.patience
+        recipe = self._recipe
+        stalled = (
+            waited >= recipe.patience_epochs
+            or waited * self._steps_per_epoch >= recipe.patience_steps
+        )
+        return stalled or len(epochs) >= self._data.settings.epochs
 
     def next_rows(self) -> Indices:
         data, settings = self._data, self._data.settings
@@ -160,7 +166,9 @@ class Loop:
     def _validate(self, weights: Weights) -> tuple[float, float, list[float]]:
         """The loss, the score and the thresholds."""
         objective, rows = self._data.objective, self._data.valid
-        engine = Engine(self._model(weights), RunSettings(cpu.training_precision(), self._threads))
+        engine = Engine(
+            self._model(weights), RunSettings(cpu.training_precision(), self._threads, "cpu")
+        )
         parts = np.array_split(rows, math.ceil(len(rows) / _VALID_ROWS_AT_ONCE))
         logits = np.concatenate(
             [engine.score_tokens(self._data.tokens.take(part)).logits for part in parts]

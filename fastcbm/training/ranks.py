@@ -6,11 +6,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
+import xxhash
 from torch import Tensor, distributed
+
+from fastcbm import gpu
+from fastcbm.config import RunSettings
+
+_CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
 class Ranks:
+    device: torch.device = _CPU
     rank: int = 0
     count: int = 1
 
@@ -24,21 +31,35 @@ class Ranks:
             distributed.all_reduce(values)
         return values
 
-    def agree(self, value: object) -> bool:
-        values = [value] * self.count
-        if self.count > 1:
-            distributed.all_gather_object(values, value)
-        return all(other == value for other in values)
+    def any(self, holds: bool) -> bool:
+        return (
+            holds
+            if self.count == 1
+            else bool(self.sum_(torch.tensor(int(holds), device=self.device)))
+        )
+
+    def agree(self, value: str) -> bool:
+        own = xxhash.xxh32_intdigest(value.encode())
+        total = int(self.sum_(torch.tensor(own, device=self.device)))
+        return not self.any(total != own * self.count)
+
+
+def training_device(settings: RunSettings) -> torch.device:
+    if not gpu.is_chosen(settings.device):
+        return _CPU
+    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", torch.cuda.current_device())))
 
 
 @contextmanager
 def launched_ranks(device: torch.device) -> Iterator[Ranks]:
     """Join the job if `torchrun` started this process."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
-        yield Ranks()
+        yield Ranks(device)
         return
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
-        yield Ranks(distributed.get_rank(), distributed.get_world_size())
+        yield Ranks(device, distributed.get_rank(), distributed.get_world_size())
     finally:
         distributed.destroy_process_group()

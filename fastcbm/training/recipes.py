@@ -3,10 +3,20 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+_RATES = {
+    # A row moves only in the steps that use it.
+    "embeddings": 2.0,
+    # These read a ReLU, whose outputs share a sign, so Adam's steps add up over all their inputs.
+    # At the full rate, nine in ten of the deep conv channels die within three epochs.
+    "conv_second_weight": 0.2,
+    "conv_second_bias": 0.2,
+    "fuse_weight": 0.2,
+}
+
 
 @dataclass(frozen=True)
 class Recipe:
-    rates: Mapping[str, float] = field(default_factory=lambda: {"embeddings": 2.0})
+    rates: Mapping[str, float] = field(default_factory=_RATES.copy)
     """Multiples of the learning rate, by parameter."""
     warmup_steps: int = 100
     weight_decay: float = 0.01
@@ -18,7 +28,9 @@ class Recipe:
     """The saved weights are an average over about this share of the latest steps."""
     adversarial_step: float = 0.0
     """How far a second pass moves the embeddings against the model, relative to their size."""
-    patience: int = 3
+    patience_epochs: int = 3
+    patience_steps: int = 3000
+    """Training stops when either has passed since the validation score or loss last improved."""
 
 
-RECIPES = {"plain": Recipe(), "default": Recipe()}
+RECIPES = {"plain": Recipe(), "default": Recipe(adversarial_step=0.03)}

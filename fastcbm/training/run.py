@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from fastcbm.config import TrainSettings
+from fastcbm.config import RunSettings, TrainSettings
 from fastcbm.errors import InputError, Interrupted
 from fastcbm.records.files import check_writable
 from fastcbm.runtime.model import Model
@@ -19,7 +19,7 @@ from fastcbm.training.corpus import Examples
 from fastcbm.training.loop import Loop
 from fastcbm.training.observer import Observer
 from fastcbm.training.preparation import prepare
-from fastcbm.training.ranks import Ranks, launched_ranks
+from fastcbm.training.ranks import Ranks, launched_ranks, training_device
 
 CHECKPOINT_SECONDS = 180
 
@@ -27,14 +27,18 @@ CHECKPOINT_SECONDS = 180
 def train(
     examples: Examples,
     settings: TrainSettings,
-    threads: int,
+    running: RunSettings,
     valid: Examples | None = None,
     observer: Observer | None = None,
 ) -> Model:
-    observer = observer or Observer()
+    observer, threads, ranks = (
+        observer or Observer(),
+        running.thread_count,
+        Ranks(training_device(running)),
+    )
     with ExitStack() as files, _torch_threads(threads):
         data = prepare(examples, valid, settings, threads, files, None, observer)
-        loop = Loop(data, threads, Ranks(), observer)
+        loop = Loop(data, threads, ranks, observer)
         while not loop.finished:
             loop.advance()
         return loop.best_model()
@@ -44,7 +48,7 @@ def train_to_file(
     examples: Examples,
     output: Path,
     settings: TrainSettings,
-    threads: int,
+    running: RunSettings,
     valid: Examples | None = None,
     observer: Observer | None = None,
     *,
@@ -52,7 +56,7 @@ def train_to_file(
     overwrite: bool = False,
 ) -> Model | None:
     """Returns the model; or None if there was nothing to do, and on all ranks but the first."""
-    checkpoint = Checkpoint(output)
+    checkpoint, threads, device = Checkpoint(output), running.thread_count, training_device(running)
     check_writable(output, overwrite or resume, streams=False)
     if checkpoint.state.exists() and not (resume or overwrite):
         raise InputError(
@@ -62,7 +66,7 @@ def train_to_file(
     with (
         ExitStack() as files,
         _torch_threads(threads),
-        launched_ranks(torch.device("cpu")) as ranks,
+        launched_ranks(device) as ranks,
     ):
         observer = observer if observer and ranks.leads else Observer()
         data = prepare(examples, valid, settings, threads, files, output.resolve().parent, observer)
@@ -77,7 +81,7 @@ def train_to_file(
         if resume and checkpoint.state.exists():
             checkpoint.restore(loop, fingerprint)
             observer.note(f"Resuming after step {loop.progress.steps:,}.")
-        if not ranks.agree((fingerprint, loop.progress.steps)):
+        if not ranks.agree(f"{fingerprint} {loop.progress.steps}"):
             raise InputError(
                 "The ranks differ in their data, settings or checkpoint. Give each the same files."
             )
@@ -103,7 +107,7 @@ def _run(loop: Loop, checkpoint: Checkpoint, fingerprint: str, ranks: Ranks) -> 
     with _deferred_signals() as signalled:
         while not loop.finished:
             ended_epoch = loop.advance()
-            stop = bool(ranks.sum_(torch.tensor(int(signalled.is_set()))))
+            stop = ranks.any(signalled.is_set())
             if ranks.leads and (
                 stop or ended_epoch or time.monotonic() - saved_at >= CHECKPOINT_SECONDS
             ):

@@ -19,6 +19,7 @@ from fastcbm.training.recipes import Recipe
 
 # A pass holds some 25 KB for each token. A larger batch takes several, and adds their gradients.
 PASS_TOKENS = 8192
+GPU_PASS_TOKENS = 65536
 
 # From logits and the places of their texts in the batch, to those texts' share of the mean loss.
 Loss = Callable[[Tensor, NDArray[np.int64]], Tensor]
@@ -30,7 +31,12 @@ def dropout_mask(
     """A byte for each value is fine enough, and ten times faster than torch's draw."""
     size, dropped = shape[0] * shape[1], round(256 * share)
     draws = rng.bit_generator.random_raw(-(-size // 8)).view(np.uint8)[:size].reshape(shape)
-    return torch.from_numpy((draws >= dropped).view(np.uint8)).to(like).mul_(256 / (256 - dropped))
+    return (
+        torch.from_numpy((draws >= dropped).view(np.uint8))
+        .to(like.device)
+        .to(like)
+        .mul_(256 / (256 - dropped))
+    )
 
 
 class Trainer:
@@ -47,6 +53,10 @@ class Trainer:
         self._embeddings = embeddings
         self._recipe = recipe
         self._ranks = ranks
+        on_gpu = embeddings.is_cuda
+        self._low_precision = (
+            torch.cuda.is_bf16_supported(False) if on_gpu else cpu.training_precision() == "bf16"
+        )
         self._fused_width = network.weights.output_weight.shape[1]
         self._network = network
         self._parallel = DistributedDataParallel(network) if ranks.count > 1 else None
@@ -86,11 +96,13 @@ class Trainer:
         weight = 1.0 if ranks.rank < len(texts) else 0.0
         places = np.arange(ranks.rank if weight else 0, len(texts), ranks.count)
         total = vectors.new_zeros(())
-        for run in texts.take(places).runs(PASS_TOKENS, len(places)):
+        for run in texts.take(places).runs(
+            GPU_PASS_TOKENS if vectors.is_cuda else PASS_TOKENS, len(places)
+        ):
             own, places = places[: len(run)], places[len(run) :]
             with parallel.no_sync() if parallel and (len(places) or not last) else nullcontext():
                 with torch.autocast(
-                    "cpu", torch.bfloat16, enabled=cpu.training_precision() == "bf16"
+                    vectors.device.type, torch.bfloat16, enabled=self._low_precision
                 ):
                     logits = (parallel or self._network)(run, vectors, dropout[own], self.layers)
                 loss = weight * loss_of(logits, own)

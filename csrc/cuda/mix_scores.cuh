@@ -1,0 +1,179 @@
+// The scores of MIX attention, which every pass walks:
+//
+//   S_g = Q_g K_g';    J_h = sum over g of Λ[h, g] S_g / 8;    P_h = softmax(J_h)
+//
+// A block keeps kTile tokens of one text as rows, and streams all of the text's tokens past them
+// as columns: queries against keys, or keys against queries. Sums are then always along a row, and
+// need no atomics. Mixing needs every head of a pair together, so each of 2 x 4 warps takes 16 rows
+// and 8 columns of all heads, and a thread mixes its four pairs in registers.
+#pragma once
+
+#include "cuda/common.cuh"
+
+namespace fastcbm::cuda {
+
+constexpr int kTile = 32, kAttentionWarps = 8, kAttentionThreads = kAttentionWarps * kWarp;
+constexpr int kColumnWarps = 4;
+constexpr float kScoreScale = 0.125f;
+static_assert(kHeadWidth * kScoreScale * kScoreScale == 1);
+
+enum Side { kQueries, kKeys };
+
+struct AttentionArguments {
+  MixAttentionCall call;
+  int stages;  // With two, the next columns load while these are used. Small cards have one.
+};
+
+template <class T, int Heads>
+class Sweep {
+ public:
+  static constexpr int kWidth = Heads * kHeadWidth, kStride = kWidth + kSkew;
+  static constexpr int kTileBytes = 2 * kTile * kStride;
+  static constexpr int kScratchStride = kTile + kSkew,
+                       kScratchBytes = 2 * Heads * kTile * kScratchStride;
+  static constexpr int shared_bytes(int stages) {
+    return (1 + stages) * kTileBytes + kScratchBytes + 4 * Heads * Heads;
+  }
+
+  int start, length, first_row;
+
+  FASTCBM_DEVICE explicit Sweep(const AttentionArguments& arguments)
+      : call_(arguments.call), stages_(arguments.stages) {
+    const int text = text_of_slot(call_.texts, block_x(), kTile);
+    start = call_.texts.offsets[text];
+    length = int(call_.texts.offsets[text + 1]) - start;
+    first_row = (block_x() - first_slot(call_.texts, text, kTile)) * kTile;
+  }
+
+  FASTCBM_DEVICE bool has_rows() const { return first_row < length; }
+  FASTCBM_DEVICE float* mixing() const { return reinterpret_cast<float*>(shared_memory()); }
+  FASTCBM_DEVICE char* scratch() const { return shared_memory() + 4 * Heads * Heads; }
+
+  // Where in the tile this thread's pair `held` lies, as mma numbers them.
+  FASTCBM_DEVICE static int row_of(int held) {
+    return warp_index() / kColumnWarps * 16 + held / 2 * 8 + lane_row();
+  }
+  FASTCBM_DEVICE static int column_of(int held) {
+    return warp_index() % kColumnWarps * 8 + lane_column() + held % 2;
+  }
+  // A token's place in an array of [tokens, heads]. Those past the text read its last.
+  FASTCBM_DEVICE int stats_of(int token) const {
+    return (start + lesser(token, length - 1)) * Heads;
+  }
+
+  // Calls visit(scores, first column) in every thread, for each tile of columns; and then
+  // after(the columns' tile), which may use the barrier.
+  template <class Visit, class After>
+  FASTCBM_DEVICE void run(Side rows, Visit visit, After after) const {
+    const Side columns = Side(1 - rows);
+    if (thread_index() < Heads * Heads)
+      mixing()[thread_index()] = call_.mixing[thread_index()] * (kScoreScale * kLog2E);
+    fetch(tile(0), rows, first_row);
+    fetch(tile(1), columns, 0);
+    for (int first = 0, stage = 0; first < length; first += kTile, stage = (stage + 1) % stages_) {
+      wait_copies();
+      sync_block();
+      const bool more = first + kTile < length;
+      if (more && stages_ == 2) fetch(tile(2 - stage), columns, first + kTile);
+
+      const T* a_corner = tile(0) + warp_index() / kColumnWarps * 16 * kStride;
+      const T* b_corner = tile(1 + stage) + warp_index() % kColumnWarps * 8 * kStride;
+      float scores[Heads][4] = {};
+      FASTCBM_UNROLL
+      for (int k = 0; k < kWidth; k += 32) {
+        uint32_t a[4], b[4];
+        load_two_b(b, b_corner + k, kStride);
+        FASTCBM_UNROLL
+        for (int half = 0; half < 2; ++half) {
+          load_a(a, a_corner + k + 16 * half, kStride);
+          mma<T>(scores[k / kHeadWidth], a, b[2 * half], b[2 * half + 1]);
+        }
+      }
+      visit(scores, first);
+      after(tile(1 + stage));
+
+      if (more && stages_ == 1) {
+        sync_block();
+        fetch(tile(1), columns, first + kTile);
+      }
+    }
+  }
+
+  template <class Visit>
+  FASTCBM_DEVICE void run(Side rows, Visit visit) const {
+    run(rows, visit, [](const T*) {});
+  }
+
+  // J of one head, in base 2.
+  FASTCBM_DEVICE void mix(float (&mixed)[4], const float (&scores)[Heads][4], int head) const {
+    FASTCBM_UNROLL
+    for (int held = 0; held < 4; ++held) mixed[held] = 0;
+    FASTCBM_UNROLL
+    for (int i = 0; i < Heads * 4; ++i)
+      mixed[i % 4] += mixing()[head * Heads + i / 4] * scores[i / 4][i % 4];
+  }
+
+  // Folds each row's values, [head][2 rows] in every thread, over the threads that share the row.
+  // Calls write(index into [tokens, heads], result) once for each real row and head.
+  template <class Combine, class Write>
+  FASTCBM_DEVICE void reduce_rows(const float (&values)[Heads][2], Combine combine,
+                                  Write write) const {
+    float* const partial = reinterpret_cast<float*>(scratch());  // [column warp][row][head]
+    FASTCBM_UNROLL
+    for (int i = 0; i < 2 * Heads; ++i) {
+      float value = values[i / 2][i % 2];
+      value = combine(value, shuffle_xor(value, 1));
+      value = combine(value, shuffle_xor(value, 2));
+      if (lane_column() == 0)
+        partial[(warp_index() % kColumnWarps * kTile + row_of(i % 2 * 2)) * Heads + i / 2] = value;
+    }
+    sync_block();
+    const int own = thread_index();
+    if (own >= lesser(kTile, length - first_row) * Heads) return;
+    float value = partial[own];
+    for (int warp = 1; warp < kColumnWarps; ++warp)
+      value = combine(value, partial[warp * kTile * Heads + own]);
+    write(stats_of(first_row) + own, value);
+  }
+
+ private:
+  FASTCBM_DEVICE T* tile(int index) const {
+    return reinterpret_cast<T*>(scratch() + kScratchBytes + index * kTileBytes);
+  }
+
+  // Tokens past the text's end become zeros.
+  FASTCBM_DEVICE void fetch(T* to, Side side, int first) const {
+    const T* from =
+        static_cast<const T*>(call_.queries_keys) + (int64_t(start) * 2 + side) * kWidth;
+    FASTCBM_ROLLED
+    for (int i = thread_index(); i < kTile * kWidth / 8; i += kAttentionThreads) {
+      const int row = i / (kWidth / 8), k = i % (kWidth / 8) * 8;
+      copy_async(to + row * kStride + k,
+                 from + int64_t(lesser(first + row, length - 1)) * 2 * kWidth + k,
+                 first + row < length);
+    }
+  }
+
+  const MixAttentionCall& call_;
+  int stages_;
+};
+
+// Calls use(T{}, heads as a constant, launcher of a sweep kernel).
+template <class Use>
+void with_sweep(const MixAttentionCall& call, Target target, Use use) {
+  const auto with_heads = [&](auto type, auto heads) {
+    using Shape = Sweep<decltype(type), decltype(heads)::value>;
+    const int stages = Shape::shared_bytes(2) <= shared_memory_limit(target.device) ? 2 : 1;
+    use(type, heads, [&](void (*kernel)(AttentionArguments)) {
+      launch(kernel, target.device, target.stream,
+             attention_tiles(call.texts.count, call.texts.tokens), 1, kAttentionThreads,
+             Shape::shared_bytes(stages), AttentionArguments{call, stages});
+    });
+  };
+  with_type(target, [&](auto type) {
+    call.heads == 8 ? with_heads(type, std::integral_constant<int, 8>())
+                    : with_heads(type, std::integral_constant<int, 4>());
+  });
+}
+
+}  // namespace fastcbm::cuda

@@ -1,0 +1,89 @@
+"""Which CUDA kernels may be used on a GPU: those that passed the self-check on it."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+import warnings
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+import xxhash
+
+from fastcbm import _C, gpu
+from fastcbm.errors import InputError
+from fastcbm.records.files import open_output
+
+OPS = ("conv", "lstm", "mix_attention")
+PASSED = "passed"
+TIMEOUT_SECONDS = 300
+
+_known: dict[int, dict[str, str]] = {}
+_lock = threading.Lock()
+
+
+def passed(op: str, device: int) -> bool:
+    return verdicts(device)[op] == PASSED
+
+
+# What `torch.compiler.assume_constant_result` sets, without its import of dynamo.
+passed._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def verdicts(device: int) -> dict[str, str]:
+    """For each op `PASSED`, or why it runs on the reference."""
+    with _lock:
+        if device not in _known:
+            _known[device] = _find(device)
+            for op, verdict in _known[device].items():
+                if verdict != PASSED:
+                    warnings.warn(
+                        f"fastcbm runs {op} in plain PyTorch on this GPU: {verdict}.", stacklevel=1
+                    )
+        return _known[device]
+
+
+def _find(device: int) -> dict[str, str]:
+    if not gpu.architectures():
+        return dict.fromkeys(OPS, "this build has no CUDA kernels, as nvcc was not found")
+    if torch.cuda.get_device_capability(device) < (8, 0):
+        return dict.fromkeys(OPS, "the kernels need compute capability 8.0 or later")
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "fastcbm")
+    path = cache / f"gpu-{_identity(device)}.json"
+    with suppress(OSError, ValueError, KeyError):
+        remembered = json.loads(path.read_bytes())
+        return {op: remembered[op] for op in OPS}
+
+    found = _self_check(device)
+    # A crash may be the machine's, such as a full GPU, so only whole verdicts are remembered.
+    if len(found) == len(OPS):
+        with suppress(OSError, InputError):
+            cache.mkdir(parents=True, exist_ok=True)
+            with open_output(path, overwrite=True) as file:
+                file.write(json.dumps(found).encode())
+    return {op: found.get(op, "its self-check crashed or hung") for op in OPS}
+
+
+def _identity(device: int) -> str:
+    digest = xxhash.xxh3_64(f"{torch.cuda.get_device_name(device)} {torch.__version__}".encode())
+    for path in (Path(_C.__file__), *sorted(Path(__file__).parents[1].rglob("*.py"))):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _self_check(device: int) -> dict[str, str]:
+    """In processes of their own: one bad address would end all of this process's CUDA work."""
+    found: dict[str, str] = {}
+    remaining = list(OPS)
+    while remaining:
+        command = [sys.executable, "-P", "-m", "fastcbm.ops.self_check", str(device), *remaining]
+        try:
+            output = subprocess.run(command, capture_output=True, timeout=TIMEOUT_SECONDS).stdout
+        except subprocess.TimeoutExpired as error:
+            output = error.stdout or b""
+        lines = (line.partition(": ") for line in output.decode().splitlines())
+        found |= {op: verdict for op, _, verdict in lines if op in remaining}
+        remaining = [op for op in remaining if op not in found][1:]  # The first is what crashed.
+    return found

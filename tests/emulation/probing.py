@@ -1,0 +1,30 @@
+"""What each hardware primitive gives for fixed inputs. On a GPU, running this file records it."""
+
+import json
+from pathlib import Path
+
+import torch
+
+from fastcbm.ops.cuda import launch
+
+RECORDING = Path(__file__).with_name("recorded.json")
+
+
+def given():
+    """Small integers, whose products and sums are exact in any order."""
+    return (torch.arange(512) * 7919 % 251 % 31 - 15).view(64, 8)
+
+
+def probe(device):
+    found = {}
+    for dtype in (torch.bfloat16, torch.float16):
+        results = torch.zeros(32, 14, dtype=torch.int32, device=device)
+        launch.launch("probe", dtype, given().to(device, dtype), results)
+        found[str(dtype)] = results.tolist()
+    return found
+
+
+if __name__ == "__main__":
+    RECORDING.write_text(
+        json.dumps({"gpu": torch.cuda.get_device_name(), "results": probe("cuda")})
+    )
