@@ -55,7 +55,9 @@ def train(
     epochs: Annotated[
         int, typer.Option(help="The most epochs; training stops once it no longer gains.")
     ] = TrainSettings.epochs,
-    batch_size: Annotated[int, typer.Option(help="Texts in a step.")] = TrainSettings.batch_size,
+    batch_size: Annotated[
+        int | None, typer.Option(help="Texts in a step.", show_default="32, or 64 for a large set")
+    ] = TrainSettings.batch_size,
     learning_rate: Annotated[
         float, typer.Option(help="AdamW's learning rate.")
     ] = TrainSettings.learning_rate,

@@ -40,7 +40,7 @@ class Classifier:
         arch: Arch = TrainSettings.arch,
         embeddings: str | os.PathLike[str] = TrainSettings.embeddings,
         epochs: int = TrainSettings.epochs,
-        batch_size: int = TrainSettings.batch_size,
+        batch_size: int | None = TrainSettings.batch_size,
         learning_rate: float = TrainSettings.learning_rate,
         seed: int = TrainSettings.seed,
         network: NetworkConfig = TrainSettings.network,

@@ -81,6 +81,8 @@ class RunSettings:
     threads: int | None = None
     """None takes every usable core."""
     device: DeviceChoice = "auto"
+    cache_megabytes: int | None = None
+    """For the rows of the first layer. None takes 192, or 24 for each thread if that is more."""
 
     def __post_init__(self) -> None:
         _check_choice("precision", self.precision, get_args(PrecisionChoice))
@@ -88,6 +90,10 @@ class RunSettings:
         if self.device == "cuda" and self.precision == "int8":
             raise InputError("There is no int8 on a GPU. Use --precision bf16, or --device cpu.")
         _check_range("threads", self.thread_count, 1, MAX_THREADS)
+
+    @property
+    def cache_bytes(self) -> int:
+        return (self.cache_megabytes or max(192, 24 * self.thread_count)) << 20
 
     @property
     def thread_count(self) -> int:
@@ -102,7 +108,8 @@ class TrainSettings:
     embeddings: str = "minilm"
     epochs: int = 30
     """An upper limit: training stops once the validation score no longer improves."""
-    batch_size: int = 32
+    batch_size: int | None = None
+    """None takes 32, or 64 from 20,000 texts on."""
     learning_rate: float = 1e-3
     seed: int = 0
     network: NetworkConfig = NetworkConfig()
@@ -121,6 +128,11 @@ class TrainSettings:
         if self.task == "regression" and self.class_weights != "none":
             raise InputError("Regression has no classes to weight. Leave out --class-weights.")
         _check_range("epochs", self.epochs, 1)
-        _check_range("batch_size", self.batch_size, 1)
+        _check_range("batch_size", self.texts_per_step(0), 1)
         _check_range("learning_rate", self.learning_rate, 1e-9, 10)
         _check_range("seed", self.seed, 0, 2**63 - 1)
+
+    def texts_per_step(self, texts: int) -> int:
+        if self.batch_size is not None:
+            return self.batch_size
+        return 64 if texts >= 20_000 else 32

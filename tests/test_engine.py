@@ -16,8 +16,8 @@ from fastcbm.config import NetworkConfig, RunSettings
 from fastcbm.errors import InputError
 from fastcbm.nn.layers import ReferenceLayers
 from fastcbm.nn.network import Network
-from fastcbm.runtime import layers as native
 from fastcbm.runtime.engine import resolve_precision
+from fastcbm.runtime.layers import NativeLayers
 from fastcbm.text.batch import Batch, offsets_of
 
 SMALL = NetworkConfig(channels=80, hidden=48, heads=4, head_width=16)
@@ -35,6 +35,10 @@ def exact_layers(config, weights):
     return ReferenceLayers(config, network.double().weights, embeddings.double())
 
 
+def native_layers(*arguments, cache_bytes=1 << 26):
+    return NativeLayers(*arguments, cache_bytes)
+
+
 def random_texts(lengths, vocabulary=500):
     offsets = offsets_of(np.array(lengths, np.int64))
     return Batch(
@@ -46,7 +50,7 @@ def random_texts(lengths, vocabulary=500):
 def test_the_whole_model_holds_to_the_reference(isa, precision):
     weights, texts = random_weights(NetworkConfig()), random_texts([1, 0, 6, 45, 513, 2])
     expected = architecture.logits(exact_layers(NetworkConfig(), weights), texts)
-    layers = native.NativeLayers(NetworkConfig(), weights, precision, 2)
+    layers = native_layers(NetworkConfig(), weights, precision, 2)
     assert_close(architecture.logits(layers, texts), expected, precision)
 
 
@@ -60,7 +64,7 @@ def test_windows_combine_by_max_and_by_weighted_mean():
     shares = torch.tensor([[0.3, 0.3, 0.4]]).double()
     expected = architecture.head(network, local.amax(0, keepdim=True), shares @ attended)
     assert_close(
-        architecture.logits(native.NativeLayers(config, weights, "fp32", 1), text), expected, "fp32"
+        architecture.logits(native_layers(config, weights, "fp32", 1), text), expected, "fp32"
     )
 
 
@@ -70,7 +74,7 @@ def test_a_score_is_the_same_bits_in_any_company(isa, precision):
     texts = random_texts([*range(40), 64, 65, 300, 512, 1100, 0, 5])
 
     def score(groups, threads):
-        layers = native.NativeLayers(SMALL, weights, precision, threads)
+        layers = native_layers(SMALL, weights, precision, threads)
         logits = np.concatenate(
             [architecture.logits(layers, texts.take(group)) for group in groups]
         )
@@ -84,12 +88,10 @@ def test_a_score_is_the_same_bits_in_any_company(isa, precision):
 
 
 @every_precision
-def test_an_evicted_row_comes_back_the_same(precision, monkeypatch):
+def test_an_evicted_row_comes_back_the_same(precision):
     weights, texts = random_weights(SMALL, 5000), random_texts([30] * 400 + [2500], 5000)
-    roomy = architecture.logits(native.NativeLayers(SMALL, weights, precision, 1), texts)
-    monkeypatch.setattr(native, "CACHE_BYTES", 0)
-    monkeypatch.setattr(native, "RUN_TOKENS_PER_THREAD", 1024)
-    tight = native.NativeLayers(SMALL, weights, precision, 1)
+    roomy = architecture.logits(native_layers(SMALL, weights, precision, 1), texts)
+    tight = native_layers(SMALL, weights, precision, 1, cache_bytes=0)
     with ThreadPoolExecutor(3) as pool:  # Each needs the whole table, so they also have to wait.
         for logits in pool.map(tight.logits, [texts] * 4):
             assert logits.tobytes() == roomy.tobytes()

@@ -6,6 +6,8 @@
 constexpr int kLinearRows = 16 * kTileRows;
 constexpr int kLinearWords = 256;
 
+static_assert(kLinearRows % kLanes == 0);
+
 template <class P>
 Matrix pack_linear(Strided weight, int outputs, int inputs, int threads) {
   Matrix matrix;
@@ -46,21 +48,31 @@ struct EncodedRows {
 
   template <class Source>
   void assign_transposed(const Source* data, int64_t depth_stride, int width) {
-    for (int word = 0; word < words; word += kLanes) {
-      for (int64_t row = 0; row < rows; row += kLanes) {
+    constexpr int kDepth = kLanes * kItemsPerWord<P>;
+    const int64_t count = rows, out_stride = stride / kItemsPerWord<P>;
+    uint32_t* out = reinterpret_cast<uint32_t*>(items.data());
+    for (int first = 0; first < width;
+         first += kDepth, data += kDepth * depth_stride, out += kLanes) {
+      // No hardware prefetcher follows such short runs.
+      for (int at = kDepth; at < std::min(2 * kDepth, width - first); ++at)
+        prefetch(data + at * depth_stride, count * sizeof(Source) + 63);
+      const auto turn = [&](int64_t row, int64_t depth_left,
+                            int64_t rows_left) __attribute__((always_inline)) {
         Words square[kLanes];
         FASTCBM_UNROLL
         for (int i = 0; i < kLanes; ++i) {
-          const int64_t at = (word + i) * kItemsPerWord<P>;
-          square[i] =
-              encode_down<P>(data + at * depth_stride + row, depth_stride, width - at, rows - row);
+          const int at = i * kItemsPerWord<P>;
+          square[i] = encode_down<P>(data + at * depth_stride + row, depth_stride, depth_left - at,
+                                     rows_left);
         }
         transpose(square);
         FASTCBM_UNROLL
-        for (int i = 0; i < kLanes; ++i) {
-          store(reinterpret_cast<uint32_t*>(items.data() + (row + i) * stride) + word, square[i]);
-        }
-      }
+        for (int i = 0; i < kLanes; ++i) store(out + (row + i) * out_stride, square[i]);
+      };
+      int64_t row = 0;
+      for (; first + kDepth <= width && row + kLanes <= count; row += kLanes)
+        turn(row, kDepth, kLanes);
+      for (; row < count; row += kLanes) turn(row, width - first, count - row);
     }
   }
 };
@@ -167,7 +179,12 @@ void linear(const LinearCall& call, int threads) {
   const int slices = slices_for(blocks, threads, panels);
   parallel_for(blocks * slices, threads, [&](int64_t task) {
     const int64_t block = task / slices, slice = task % slices;
-    const int64_t first = block * call.count / blocks, last = (block + 1) * call.count / blocks;
+    // A transposed block is read in whole vectors.
+    const int step = call.x.depth_stride == 1 ? 1 : kLanes;
+    const auto edge = [&](int64_t i) {
+      return std::min(call.count, i * ceil_div(call.count, step) / blocks * step);
+    };
+    const int64_t first = edge(block), last = edge(block + 1);
     const auto run = call.out_bf16 ? linear_task<P, uint16_t> : linear_task<P, float>;
     run(call, first, last - first, slice * panels / slices, (slice + 1) * panels / slices);
   });

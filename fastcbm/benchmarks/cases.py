@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from fastcbm import architecture, cpu
 from fastcbm.benchmarks.timing import race
-from fastcbm.config import NetworkConfig, Precision
+from fastcbm.config import NetworkConfig, Precision, RunSettings
 from fastcbm.nn.layers import Padded, ReferenceLayers
 from fastcbm.nn.network import Network
 from fastcbm.runtime.layers import NativeLayers
@@ -64,7 +64,9 @@ def native_call(op: str, shape: tuple[int, int], precision: Precision, threads: 
         name.removeprefix("network."): weight.numpy()
         for name, weight in random_network().named_parameters()
     }
-    layers = NativeLayers(NetworkConfig(), weights, precision, threads)
+    layers = NativeLayers(
+        NetworkConfig(), weights, precision, threads, RunSettings(threads=threads).cache_bytes
+    )
     batches = _batches(*shape)
     tokens = [layers.embed(batch) for batch in batches]
     states, next_batch, next_tokens = layers.lstm(tokens[-1]), cycle(batches), cycle(tokens)

@@ -52,7 +52,9 @@ class Engine:
 
             self.scorer = GpuScorer(model, self.precision)
         else:
-            self.scorer = NativeLayers(model.config, model.weights, self.precision, self.threads)
+            self.scorer = NativeLayers(
+                model.config, model.weights, self.precision, self.threads, settings.cache_bytes
+            )
 
     def score(self, texts: Sequence[str]) -> Scores:
         return self.score_tokens(self.model.tokenizer.encode(texts, self.threads))

@@ -15,9 +15,8 @@ from fastcbm.text.batch import Batch
 
 Floats = NDArray[np.float32]
 
-CACHE_BYTES = 192 << 20
+
 RUN_TOKENS_PER_THREAD = 4096
-MOST_RUN_TOKENS = 32768
 
 
 class Tokens(NamedTuple):
@@ -35,10 +34,15 @@ class NativeLayers:
     batch_bytes = 1 << 17  # Under a tenth of a second for one thread.
 
     def __init__(
-        self, config: NetworkConfig, weights: Weights, precision: Precision, threads: int
+        self,
+        config: NetworkConfig,
+        weights: Weights,
+        precision: Precision,
+        threads: int,
+        cache_bytes: int,
     ) -> None:
         self.config = config
-        self.run_tokens = min(RUN_TOKENS_PER_THREAD * threads, MOST_RUN_TOKENS)
+
         self._threads = threads
         self._local_width = len(config.conv_windows) * config.channels
         self._attended_width = config.heads * config.head_width
@@ -52,10 +56,9 @@ class NativeLayers:
         # In int8 this layer would cause most of the error, and the cache hides its cost.
         first = cpu.kernels("bf16") if precision == "int8" else kernels
         projection = _C.Linear(first, np.concatenate([taps, gates]), bias, threads)
-        affordable = CACHE_BYTES // (len(bias) * kernels.table_item_bytes)
-        table = empty_table(
-            kernels, min(len(embeddings), max(affordable, self.run_tokens)), len(bias)
-        )
+        capacity = max(cache_bytes // (len(bias) * kernels.table_item_bytes), config.window_tokens)
+        self.run_tokens = min(RUN_TOKENS_PER_THREAD * threads, capacity)
+        table = empty_table(kernels, min(len(embeddings), capacity), len(bias))
         self._cache = TokenCache(embeddings, projection, table)
         self._conv_table, self._lstm_table = table[:, : len(taps)], table[:, len(taps) :]
 
@@ -80,7 +83,7 @@ class NativeLayers:
     def on_one_thread(self) -> Self:
         """The same weights and cache, for callers that bring their own threads."""
         single = copy.copy(self)
-        single._threads, single.run_tokens = 1, RUN_TOKENS_PER_THREAD
+        single._threads, single.run_tokens = 1, min(RUN_TOKENS_PER_THREAD, self.run_tokens)
         return single
 
     def logits(self, texts: Batch) -> Floats:

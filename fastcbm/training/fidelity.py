@@ -16,6 +16,11 @@ CHANGED_SCORE = 0.05
 _MAGNIFICATION = 8
 
 
+def small_engine(model: Model, precision: Precision, threads: int) -> Engine:
+    """One that adds little to the memory that training already holds."""
+    return Engine(model, RunSettings(precision, threads, "cpu", cache_megabytes=32))
+
+
 def changed_share(model: Model, exact: Floats, rough: Floats) -> float:
     """The share of texts whose answer rounding is expected to change, from a sample's logits.
 
@@ -43,7 +48,7 @@ def measure_changed_labels(model: Model, texts: Batch, threads: int) -> dict[Pre
     sample = next(starts.runs(SAMPLE_TOKENS, SAMPLE_TEXTS))
 
     def logits(precision: Precision) -> Floats:
-        return Engine(model, RunSettings(precision, threads, "cpu")).score_tokens(sample).logits
+        return small_engine(model, precision, threads).score_tokens(sample).logits
 
     exact = logits("fp32")
     lower: tuple[Precision, ...] = ("bf16", "int8")

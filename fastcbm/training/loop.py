@@ -8,14 +8,12 @@ import torch
 
 from fastcbm import cpu
 from fastcbm.architecture import Weights
-from fastcbm.config import RunSettings
 from fastcbm.errors import FastcbmError
-from fastcbm.runtime.engine import Engine
 from fastcbm.runtime.model import Epoch, Model
 from fastcbm.text.batch import Batch
 from fastcbm.training.batches import bounded, epoch_batches
 from fastcbm.training.corpus import Indices
-from fastcbm.training.fidelity import SAMPLE_TEXTS, measure_changed_labels
+from fastcbm.training.fidelity import SAMPLE_TEXTS, measure_changed_labels, small_engine
 from fastcbm.training.observer import Observer
 from fastcbm.training.optimiser import AVERAGE_EVERY
 from fastcbm.training.preparation import Prepared
@@ -46,7 +44,8 @@ class Loop:
     def __init__(self, data: Prepared, threads: int, ranks: Ranks, observer: Observer) -> None:
         self._data, self._threads, self._observer = data, threads, observer
         self._recipe = RECIPES[data.settings.recipe]
-        self._steps_per_epoch = math.ceil(len(data.train) / data.settings.batch_size)
+        self._batch_size = data.settings.texts_per_step(len(data.train))
+        self._steps_per_epoch = math.ceil(len(data.train) / self._batch_size)
         self._batches: list[Indices] = []
         self._batches_epoch = -1
         # Only the rows that the data uses are trained, averaged and checkpointed.
@@ -79,7 +78,7 @@ class Loop:
         epoch, index = divmod(self.progress.steps, self._steps_per_epoch)
         if epoch != self._batches_epoch:
             rng = np.random.default_rng([settings.seed, _ORDER, epoch])
-            self._batches = epoch_batches(data.train, data.tokens.lengths, settings.batch_size, rng)
+            self._batches = epoch_batches(data.train, data.tokens.lengths, self._batch_size, rng)
             self._batches_epoch = epoch
         return self._batches[index]
 
@@ -166,9 +165,7 @@ class Loop:
     def _validate(self, weights: Weights) -> tuple[float, float, list[float]]:
         """The loss, the score and the thresholds."""
         objective, rows = self._data.objective, self._data.valid
-        engine = Engine(
-            self._model(weights), RunSettings(cpu.training_precision(), self._threads, "cpu")
-        )
+        engine = small_engine(self._model(weights), cpu.training_precision(), self._threads)
         parts = np.array_split(rows, math.ceil(len(rows) / _VALID_ROWS_AT_ONCE))
         logits = np.concatenate(
             [engine.score_tokens(self._data.tokens.take(part)).logits for part in parts]

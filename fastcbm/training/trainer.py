@@ -18,7 +18,7 @@ from fastcbm.training.ranks import Ranks
 from fastcbm.training.recipes import Recipe
 
 # A pass holds some 25 KB for each token. A larger batch takes several, and adds their gradients.
-PASS_TOKENS = 8192
+PASS_TOKENS = 6144
 GPU_PASS_TOKENS = 65536
 
 # From logits and the places of their texts in the batch, to those texts' share of the mean loss.
@@ -96,9 +96,9 @@ class Trainer:
         weight = 1.0 if ranks.rank < len(texts) else 0.0
         places = np.arange(ranks.rank if weight else 0, len(texts), ranks.count)
         total = vectors.new_zeros(())
-        for run in texts.take(places).runs(
-            GPU_PASS_TOKENS if vectors.is_cuda else PASS_TOKENS, len(places)
-        ):
+        share = texts.take(places)
+        passes = max(1, -(-len(share.ids) // (GPU_PASS_TOKENS if vectors.is_cuda else PASS_TOKENS)))
+        for run in share.runs(len(share.ids) // passes + int(share.lengths.max()), len(share)):
             own, places = places[: len(run)], places[len(run) :]
             with parallel.no_sync() if parallel and (len(places) or not last) else nullcontext():
                 with torch.autocast(
