@@ -68,6 +68,11 @@ def test_an_empty_text_gets_the_class_shares(fit):
     assert classifier.predict_proba([]).shape == (0, 2)
 
 
+def test_fit_warns_of_what_it_skips(fit):
+    with pytest.warns(UserWarning, match="rows with no label: 1"):
+        fit(["a", "b", None, "a", "b"])
+
+
 def findings(tiny, examples, valid=None):
     notes = []
     observer = Observer()

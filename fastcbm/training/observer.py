@@ -1,5 +1,7 @@
 """What training tells whoever is watching."""
 
+import warnings
+
 from fastcbm.runtime.model import Epoch
 
 
@@ -17,3 +19,10 @@ class Observer:
 
     def epoch(self, result: Epoch, metric: str, is_best: bool) -> None:
         """An epoch has been validated."""
+
+
+class Warner(Observer):
+    """For callers with no display."""
+
+    def note(self, message: str) -> None:
+        warnings.warn(message, stacklevel=1)

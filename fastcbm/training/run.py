@@ -17,7 +17,7 @@ from fastcbm.runtime.model_file import load_model, save_model
 from fastcbm.training.checkpoint import Checkpoint
 from fastcbm.training.corpus import Examples
 from fastcbm.training.loop import Loop
-from fastcbm.training.observer import Observer
+from fastcbm.training.observer import Observer, Warner
 from fastcbm.training.preparation import prepare
 from fastcbm.training.ranks import Ranks, launched_ranks, training_device
 
@@ -32,7 +32,7 @@ def train(
     observer: Observer | None = None,
 ) -> Model:
     observer, threads, ranks = (
-        observer or Observer(),
+        observer or Warner(),
         running.thread_count,
         Ranks(training_device(running)),
     )
@@ -68,7 +68,7 @@ def train_to_file(
         _torch_threads(threads),
         launched_ranks(device) as ranks,
     ):
-        observer = observer if observer and ranks.leads else Observer()
+        observer = (observer or Warner()) if ranks.leads else Observer()
         data = prepare(examples, valid, settings, threads, files, output.resolve().parent, observer)
         fingerprint = data.blank.training.fingerprint
         if resume and output.exists():

@@ -1,6 +1,10 @@
-"""What each hardware primitive gives for fixed inputs. On a GPU, running this file records it."""
+"""What each hardware primitive gives for fixed inputs.
+
+On a GPU, `python probing.py FOLDER` records it. Commit the recording beside this file.
+"""
 
 import json
+import sys
 from pathlib import Path
 
 import torch
@@ -25,6 +29,6 @@ def probe(device):
 
 
 if __name__ == "__main__":
-    RECORDING.write_text(
+    Path(sys.argv[1], RECORDING.name).write_text(
         json.dumps({"gpu": torch.cuda.get_device_name(), "results": probe("cuda")})
     )

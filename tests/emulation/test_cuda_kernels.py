@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import nullcontext
 from dataclasses import replace
 
 import emulator
@@ -10,7 +11,12 @@ import pytest
 import torch
 from kernel_cases import op_cases
 
+import fastcbm
+from fastcbm import gpu
+from fastcbm.config import NetworkConfig, ReadSettings, RunSettings
+from fastcbm.jobs.classify import classify_files
 from fastcbm.ops import parity, self_check
+from fastcbm.runtime import engine, gpu_scorer
 
 CPU = torch.device("cpu")
 BATCHES = {
@@ -177,3 +183,36 @@ def test_mma_is_a_matrix_product_in_the_manual_s_layout(device):
 def test_the_shim_gives_what_a_gpu_gave(module):
     with emulator.emulating(module):
         assert probing.probe(CPU) == json.loads(probing.RECORDING.read_text())["results"]
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("free_bytes", [1 << 40, 0], ids=["whole table", "batch by batch"])
+def test_the_gpu_path_of_classify(module, example, monkeypatch, tmp_path, free_bytes):
+    network = NetworkConfig((2, 3), 1, channels=128, hidden=128, heads=4, window_tokens=16)
+    classifier = fastcbm.Classifier(
+        embeddings="none", network=network, epochs=4, precision="fp32", device="cpu"
+    )
+    texts = [*example[0][:11], "", " ".join(example[0][:4])]
+    expected = classifier.fit(*example).predict_proba(texts).max(1)
+
+    stand_ins = {
+        "Stream": id,
+        "stream": nullcontext,
+        "synchronize": id,
+        "mem_get_info": lambda _: (free_bytes, 0),
+    }
+    for name, stand_in in stand_ins.items():
+        monkeypatch.setattr(torch.cuda, name, stand_in)
+    monkeypatch.setattr(gpu, "is_chosen", lambda _: True)
+    monkeypatch.setattr(gpu_scorer, "current_gpu", lambda: CPU)
+    monkeypatch.setattr(gpu_scorer.GpuScorer, "batch_bytes", 300)
+    monkeypatch.setattr(engine, "GPU_WORKERS", 1)  # The shim runs one launch at a time.
+    (tmp_path / "in").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    with emulator.emulating(module):
+        on_gpu = engine.Engine(classifier.model, RunSettings("bf16"))
+        classify_files(on_gpu, [tmp_path / "in"], tmp_path / "out", ReadSettings())
+    scores = [
+        json.loads(line)["predicted_score"] for line in (tmp_path / "out").read_text().splitlines()
+    ]
+    assert scores.pop(11) is None
+    assert scores == pytest.approx([*expected[:11], expected[12]], abs=0.02)

@@ -1,0 +1,258 @@
+"""Times the ops and the whole model beside PyTorch's forms. bench/gpu.py runs it.
+
+    python bench/gpu_timing.py [--data DATA] [--device cpu]
+
+fastcbm gets ragged texts, and the peers as many tokens in equal-length batches. Every form is
+timed eagerly and from a CUDA graph, and counts at its best.
+"""
+
+import argparse
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import gpu_peers
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fastcbm.architecture import branches, cut_windows, head
+from fastcbm.benchmarks.cases import VOCABULARY, random_network
+from fastcbm.config import ReadSettings
+from fastcbm.nn.layers import FusedLayers, ReferenceLayers, States
+from fastcbm.records.reader import read_labelled
+from fastcbm.runtime.gpu_scorer import TableLayers
+from fastcbm.text.batch import Batch, offsets_of
+from fastcbm.text.embeddings import starting_embeddings
+
+# Texts in a batch for inference and for training, and the mean length to use without real texts.
+WORKLOADS = {"ag_news": (1024, 128, 45), "imdb": (256, 64, 280), "512 tokens": (64, 64, 512)}
+PEAK_FLOPS, PEAK_BYTES = 790e12, 3e12  # An H100's, in bf16.
+COMPILE_SECONDS = 200  # After this, forms that need torch.compile are left out, and it is said.
+
+Call = Callable[[], object]
+
+
+def windows_of(name: str, count: int, mean_length: int, data: Path | None) -> Batch:
+    rng = np.random.default_rng(0)
+    if data and (data / name).is_dir():
+        texts = [
+            text for text, _ in read_labelled([data / name / "test.jsonl.gz"], ReadSettings())
+        ][:count]
+        batch = starting_embeddings("none", [texts], rng)[0].encode(texts)
+        return cut_windows(Batch(batch.ids % VOCABULARY, batch.offsets), 512)[0]
+    lengths = (
+        np.full(count, 512)
+        if mean_length == 512
+        else 1 + rng.gamma(4, mean_length / 4, count).astype(np.int64)
+    )
+    ids = (VOCABULARY ** rng.random(lengths.sum())).astype(np.int32)
+    return cut_windows(Batch(ids, offsets_of(lengths)), 512)[0]
+
+
+def microseconds(call: Call, device: torch.device) -> float:
+    def timed(run: Call, repeats: int) -> float:
+        synchronize = torch.get_device_module(device).synchronize
+        run()
+        synchronize()
+        start = time.perf_counter()
+        for _ in range(repeats):
+            run()
+        synchronize()
+        return 1e6 * (time.perf_counter() - start) / repeats
+
+    if device.type != "cuda":
+        return timed(call, 1)
+    eager, graph = min(timed(call, 10) for _ in range(3)), torch.cuda.CUDAGraph()
+    try:
+        with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
+            call()
+    except RuntimeError as error:
+        print(f"No CUDA graph: {str(error)[:200]}", file=sys.stderr)
+        return eager
+    return min(eager, *(timed(graph.replay, 10) for _ in range(3)))
+
+
+def floor_microseconds(op: str, windows: Batch, training: bool) -> float:
+    """From the multiply-adds that our form needs, and the bytes that it cannot avoid moving."""
+    tokens, distinct, pairs = (
+        len(windows.ids),
+        len(np.unique(windows.ids)),
+        (windows.lengths**2).sum(),
+    )
+    passes, projected = (3, distinct * 384) if training else (1, 0)
+    work = {
+        "conv": (tokens * 3 * 2 * 256**2 + projected * 3584, distinct * 3584 * 2),
+        "lstm": (tokens * 2 * 4 * 256**2 + projected * 2048, distinct * 2048 * 2 + tokens * 1024),
+        "mix_attention": (tokens * 256 * 1024 + pairs * 512, tokens * 1024),
+    }
+    parts = work.values() if op == "model" else [work[op]]
+    return sum(
+        1e6 * passes * max(2 * adds / PEAK_FLOPS, moved / PEAK_BYTES) for adds, moved in parts
+    )
+
+
+@dataclass
+class Race:
+    windows: Batch
+    training: bool
+    device: torch.device
+    compiling: bool
+
+    def __post_init__(self) -> None:
+        self.dense = random_network().to(self.device).requires_grad_(self.training)
+        self.config, self.weights = self.dense.network.config, self.dense.network.weights
+        lengths, tokens = self.windows.lengths, len(self.windows.ids)
+        length = min(tokens, round(np.average(lengths, weights=lengths)))
+        ids = torch.tensor(self.windows.ids[: tokens // length * length], device=self.device)
+        self.ids = ids.view(-1, length).long()
+
+    def time(
+        self, forward: Callable[[], Tensor], weights: list[Tensor], update: bool = False
+    ) -> float:
+        optimiser = (
+            torch.optim.AdamW(weights, 0, fused=True, capturable=self.device.type == "cuda")
+            if update
+            else None
+        )
+
+        def call() -> None:
+            with torch.set_grad_enabled(self.training):
+                result = forward()
+            if self.training:
+                gradients = torch.autograd.grad(result.float().square().sum(), weights)
+                for weight, gradient in zip(weights, gradients, strict=True) if optimiser else ():
+                    weight.grad = gradient.contiguous()
+                if optimiser:
+                    optimiser.step()
+
+        return microseconds(call, self.device)
+
+    def ours(self) -> dict[str, float]:
+        autocast = torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
+        kind = FusedLayers if self.training else TableLayers
+        with autocast, torch.no_grad():
+            layers = kind(self.config, self.weights, self.dense.embeddings)
+            tokens = layers.embed(self.windows)
+            x = layers.lstm(tokens).x
+        vectors, x = (
+            tensor.detach().requires_grad_(self.training) for tensor in (tokens.vectors, x)
+        )
+        tokens, of = tokens._replace(vectors=vectors), self.weights.of
+        calls = {
+            "conv": (lambda: layers.conv(tokens), [vectors, *of("conv")]),
+            "lstm": (lambda: layers.lstm(tokens).x, [vectors, *of("lstm")]),
+            "mix_attention": (
+                lambda: layers.mix_attention(States(x, tokens.offsets)),
+                [x, *of("attention")],
+            ),
+            "model": (lambda: head(layers, *branches(layers, tokens)), [vectors, *self.weights]),
+        }
+        return {
+            op: self.time(autocast(call), weights, self.training and op == "model")
+            for op, (call, weights) in calls.items()
+        }
+
+    def peers(self) -> dict[str, tuple[str, float]]:
+        """The fastest form of each op, and the model put together from those."""
+        used, rows = self.ids.unique(return_inverse=True)
+        (table,) = gpu_peers.leaves([self.dense.embeddings[used]], torch.bfloat16)
+        forms = {
+            "conv": gpu_peers.conv_forms(self.weights, self.config.conv_windows, self.compiling),
+            "lstm": gpu_peers.lstm_forms(self.weights),
+            "mix_attention": gpu_peers.mix_attention_forms(self.weights, self.compiling),
+        }
+        best, chosen = {}, {}
+        for op, candidates in forms.items():
+            x = table[rows][..., : self.config.hidden if op == "mix_attention" else None]
+            x = x.detach().contiguous().requires_grad_(self.training)
+            times = {}
+            for name, (form, weights) in candidates.items():
+                try:
+                    times[name] = self.time(lambda form=form, x=x: form(x), [x, *weights])
+                except Exception as error:  # A form that this machine lacks must not end the run.
+                    print(f"Left out {op} as {name}: {str(error)[:200]}", file=sys.stderr)
+            name = min(times, key=times.__getitem__)
+            best[op], chosen[op] = (name, times[name]), candidates[name]
+
+        last = gpu_peers.leaves(
+            [*self.weights.of("fuse"), *self.weights.of("output")], torch.bfloat16
+        )
+        layers = ReferenceLayers(
+            self.config,
+            self.weights._replace(**dict(zip(self.weights._fields[-4:], last, strict=True))),
+            table,
+        )
+
+        def model() -> Tensor:
+            x = functional.embedding(rows, table)
+            return head(
+                layers, chosen["conv"][0](x), chosen["mix_attention"][0](chosen["lstm"][0](x))
+            )
+
+        weights = [table, *last, *(weight for _, own in chosen.values() for weight in own)]
+        best["model"] = "the fastest of each", self.time(model, weights, self.training)
+        per_token = len(self.windows.ids) / self.ids.numel()
+        return {op: (name, taken * per_token) for op, (name, taken) in best.items()}
+
+
+def attention_megabytes(length: int, device: torch.device) -> float:
+    dense = random_network().to(device)
+    layers = FusedLayers(dense.network.config, dense.network.weights, dense.embeddings)
+    states = States(
+        torch.randn(8 * length, 256, device=device), torch.arange(9, device=device) * length
+    )
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    with torch.autocast("cuda", torch.bfloat16):
+        layers.mix_attention(states)
+    return (torch.cuda.max_memory_allocated() - before) / 2**20
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument(
+        "--data", type=Path, help="holds ag_news/ and imdb/, each with test.jsonl.gz"
+    )
+    parser.add_argument("--device", type=torch.device, default="cuda")
+    options = parser.parse_args()
+    device, start = options.device, time.monotonic()
+    on_gpu = device.type == "cuda"
+    if on_gpu:
+        torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
+        torch.backends.cudnn.benchmark = True
+        torch._dynamo.config.recompile_limit = 64
+    where = (
+        torch.cuda.get_device_name()
+        if on_gpu
+        else "the CPU, with two texts: a trial of this script"
+    )
+    print(f"On {where}; {'real' if options.data else 'synthetic'} texts.\n")
+    print("| Texts | Pass | Op | fastcbm µs | Floor µs | Fastest peer | Peer µs | Ratio |")
+    print("|---" * 8 + "|")
+    for name, (*counts, mean_length) in WORKLOADS.items():
+        for training, count in zip((False, True), counts, strict=True):
+            windows = windows_of(name, count if on_gpu else 2, mean_length, options.data)
+            race = Race(
+                windows,
+                training,
+                device,
+                compiling=on_gpu and time.monotonic() - start < COMPILE_SECONDS,
+            )
+            ours, peers = race.ours(), race.peers()
+            for op, (form, taken) in peers.items():
+                case = f"{name} | {'training' if training else 'inference'} | {op}"
+                own = f"{ours[op]:,.0f} | {floor_microseconds(op, windows, training):,.0f}"
+                peer = f"{form}{'' if race.compiling else ' (none compiled)'} | {taken:,.0f}"
+                print(f"| {case} | {own} | {peer} | {taken / ours[op]:.2f}x |", flush=True)
+    for length in (512, 1024, 2048) if on_gpu else ():
+        print(f"mix_attention forward, 8 x {length}: {attention_megabytes(length, device):.0f} MB")
+
+
+if __name__ == "__main__":
+    main()

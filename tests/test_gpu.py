@@ -1,0 +1,132 @@
+"""Choosing a GPU, trusting its kernels, and running on it. Tests marked `gpu` need one."""
+
+import json
+import subprocess
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from kernel_cases import op_cases
+
+import fastcbm
+from fastcbm import gpu
+from fastcbm.ops.cuda import verdicts
+
+without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+
+
+@without_gpu
+def test_without_a_gpu_auto_is_the_cpu_and_cuda_is_an_error(run, model_path):
+    facts = json.loads(run("info", "--json", "-m", model_path).stdout)
+    assert (facts["device"], facts["cuda_architectures"]) == ("cpu", gpu.architectures())
+    assert facts["cpu_isa"] in facts["supported_isas"]
+    for command in (["train"], ["classify", "-", "-m", model_path]):
+        assert "--device cpu" in run(*command, "--device", "cuda", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("cards", "usable", "chosen"), [(1, True, True), (1, False, False), (0, True, False)]
+)
+def test_auto_takes_a_gpu_that_the_build_and_torch_both_see(monkeypatch, cards, usable, chosen):
+    native = SimpleNamespace(
+        CUDA_ARCHITECTURES="80-real,90", cuda=SimpleNamespace(device_count=lambda: cards)
+    )
+    monkeypatch.setattr(gpu, "_C", native)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: usable)
+    assert gpu.architectures() == ["sm_80", "sm_90"]
+    assert gpu.is_chosen("auto") == chosen
+    assert not gpu.is_chosen("cpu")
+
+
+@pytest.fixture
+def card(monkeypatch, tmp_path):
+    """A card whose self-check prints each op's entry in `outcomes`, and crashes at a None."""
+    card = SimpleNamespace(name="A", outcomes=dict.fromkeys(verdicts.OPS, "passed"), checks=0)
+
+    def self_check(command, **_):
+        card.checks += 1
+        output = ""
+        for op in command[command.index("0") + 1 :]:
+            if card.outcomes[op] is None:
+                break
+            output += f"{op}: {card.outcomes[op]}\n"
+        return SimpleNamespace(stdout=output.encode())
+
+    def usable():
+        monkeypatch.setattr(verdicts, "_known", {})  # As in a new process.
+        return [op for op in verdicts.OPS if verdicts.passed(op, 0)]
+
+    card.usable = usable
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(subprocess, "run", self_check)
+    monkeypatch.setattr(gpu, "architectures", lambda: ["sm_80"])
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 0))
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: card.name)
+    return card
+
+
+def test_a_failed_kernel_is_not_used_and_the_verdict_is_remembered(card):
+    card.outcomes["lstm"] = "its self-check failed"
+    for _ in range(2):
+        with pytest.warns(
+            UserWarning, match="lstm in plain PyTorch on this GPU: its self-check failed"
+        ):
+            assert card.usable() == ["conv", "mix_attention"]
+    assert card.checks == 1
+    card.name, card.outcomes["lstm"] = "B", "passed"
+    assert card.usable() == list(verdicts.OPS)
+
+
+def test_a_crash_costs_one_kernel_and_is_tried_again(card):
+    card.outcomes["conv"] = None
+    with pytest.warns(UserWarning, match="crashed or hung"):
+        assert card.usable() == ["lstm", "mix_attention"]
+    card.outcomes["conv"] = "passed"
+    assert card.usable() == list(verdicts.OPS)
+
+
+@pytest.mark.gpu
+def test_every_kernel_is_live():
+    assert set(verdicts.verdicts(0).values()) == {"passed"}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("index", range(4))
+def test_a_side_stream_and_a_cuda_graph_give_the_same_bits(index):
+    side = torch.cuda.Stream()
+    with torch.cuda.stream(side):
+        op, arguments = op_cases(torch.bfloat16, "cuda")[index]
+        leaves = [value for value in arguments if getattr(value, "requires_grad", False)]
+
+        def step():
+            result = op(*arguments)
+            result = result if isinstance(result, torch.Tensor) else result[0]
+            return [result.detach(), *torch.autograd.grad(result.float().square().sum(), leaves)]
+
+        step()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=side):
+        captured = step()
+    leaves[0].detach().neg_()
+    graph.replay()
+    torch.cuda.synchronize()
+    assert all(map(torch.equal, captured, step()))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("trained_on", ["cpu", "cuda"])
+def test_a_model_runs_on_the_other_device(example, tmp_path, trained_on):
+    texts, labels = example
+    fastcbm.Classifier(embeddings="none", epochs=8, device=trained_on).fit(texts, labels).save(
+        tmp_path / "m"
+    )
+    texts = [*texts, "", " ".join(texts)]
+    on_cpu = fastcbm.load(tmp_path / "m", device="cpu", precision="fp32")
+    assert (on_cpu.predict(example[0]) == labels).mean() > 0.8
+    for precision in ("bf16", "fp32"):
+        on_gpu = fastcbm.load(tmp_path / "m", device="cuda", precision=precision)
+        np.testing.assert_allclose(
+            on_gpu.predict_proba(texts), on_cpu.predict_proba(texts), atol=0.03
+        )
