@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 import safetensors.numpy
@@ -56,3 +57,21 @@ def test_a_file_is_replaced_only_on_request_and_only_whole(model_path, tmp_path,
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"earlier"]
     classifier.save(path, overwrite=True)
     assert path.read_bytes() == model_path.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.01), ("int8", 0.03)]
+)
+def test_a_stored_model_of_format_1_gives_the_same_answers(isa, precision, tolerance):
+    classifier = fastcbm.load(
+        Path(__file__).with_name("fixtures") / "format-1.fcbm", precision=precision
+    )
+    texts = [
+        "Where is my parcel?",
+        "I was charged twice, and the invoice shows the wrong amount for this month.",
+        "",
+    ]
+    assert classifier.predict(texts).tolist() == ["delivery", "billing", "account"]
+    assert classifier.predict_proba(texts).max(1) == pytest.approx(
+        [0.36634, 0.63829, 0.16667], abs=tolerance
+    )
