@@ -16,6 +16,7 @@ from .train import train
 app = typer.Typer(
     help="Train a text classifier, and label a corpus with it.",
     no_args_is_help=True,
+    context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,
 )
 for command in (train, classify, evaluate, info, bench):

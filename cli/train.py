@@ -95,7 +95,7 @@ def train(
     if not data:
         say("No data given: training on the built-in example of model-labelled support messages.")
         data = [EXAMPLE_PATH]
-    inputs = [*data, *filter(None, [valid])]
+    inputs = [*data, *filter(None, [valid, init])]
     for path in inputs:
         check_readable(path)
     check_writable(output, overwrite or resume, [*inputs, Path(embeddings)], streams=False)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
 from itertools import islice, zip_longest
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,7 @@ from fastcbm.config import (
     TrainSettings,
 )
 from fastcbm.errors import InputError
-from fastcbm.records.labels import Target, clean_target
+from fastcbm.records.labels import Target, clean_target, plain
 from fastcbm.records.reader import clean_text
 from fastcbm.runtime.engine import Engine
 from fastcbm.runtime.model import Model
@@ -79,14 +79,22 @@ class Classifier:
         """Train a new model. Rows without a text or a label are skipped."""
         from fastcbm.training.run import train
 
-        given = {field.name: getattr(self, field.name) for field in fields(TrainSettings)}
+        given: dict[str, Any] = {
+            field.name: plain(getattr(self, field.name)) for field in fields(TrainSettings)
+        }
         given |= {
             name: str(value) for name, value in given.items() if isinstance(value, os.PathLike)
         }
-        running = RunSettings(self.precision, self.threads, self.device)
+        if not (valid is None or (isinstance(valid, tuple | list) and len(valid) == 2)):
+            raise InputError("valid must be a pair: (texts, labels).")
         valid_examples = _examples(*valid) if valid else None
         return self._adopt(
-            train(_examples(texts, labels), TrainSettings(**given), running, valid_examples)
+            train(
+                _examples(texts, labels),
+                TrainSettings(**given),
+                self._run_settings(),
+                valid_examples,
+            )
         )
 
     def predict(self, texts: Iterable[object]) -> NDArray[Any]:
@@ -101,6 +109,10 @@ class Classifier:
         return np.concatenate([scores.values() for scores in self._scores(texts)])
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        if os.path.isfile(path) and not overwrite:
+            raise InputError(
+                f"{path} exists. Replace it with overwrite=True, or name another file."
+            )
         save_model(self.model, path, overwrite)
 
     @property
@@ -114,12 +126,18 @@ class Classifier:
         """What scores texts, with the present `precision`, `threads` and `device`."""
         key = self.precision, self.threads, self.device
         if self._running is None or self._running[0] != key:
-            self._running = key, Engine(self.model, RunSettings(*key))
+            self._running = key, Engine(self.model, self._run_settings())
         return self._running[1]
+
+    def _run_settings(self) -> RunSettings:
+        return RunSettings(self.precision, cast(int | None, plain(self.threads)), self.device)
 
     def _adopt(self, model: Model) -> Self:
         self._model, self._running = model, None
-        self.classes_ = np.array(model.labels, object if str in map(type, model.labels) else None)
+        # numpy would pad strings, and make one type of several.
+        typed, kinds = np.array(model.labels), set(map(type, model.labels))
+        exact = kinds != {str} and len(kinds) == 1 and kinds == set(map(type, typed.tolist()))
+        self.classes_ = typed if exact else np.array(model.labels, object)
         return self
 
     def _decide(self, scores: Scores) -> NDArray[Any]:
@@ -157,7 +175,11 @@ def _examples(
 
 def _items(values: Iterable[object], name: str) -> Iterable[object]:
     """Refuse what would iterate, but over its characters or its column names."""
-    if isinstance(values, str | bytes | dict) or getattr(values, "ndim", 1) != 1:
+    if getattr(values, "ndim", 1) != 1:
+        raise InputError(
+            f"{name} must be a list or one column, not of shape {np.shape(cast(Any, values))}."
+        )
+    if isinstance(values, str | bytes | dict) or not hasattr(values, "__iter__"):
         raise InputError(f"{name} must be a list or one column, not a {type(values).__name__}.")
     return values
 
@@ -170,7 +192,7 @@ def load(
     device: DeviceChoice = RunSettings.device,
 ) -> Classifier:
     """Open a model file, with neither torch nor a network."""
-    RunSettings(precision, threads, device)
+
     model = load_model(path)
     classifier = Classifier(
         arch=model.arch,

@@ -30,6 +30,9 @@ def usable_cores() -> int:
 
 
 def _check_range(name: str, value: float, least: float, most: float = math.inf) -> None:
+    whole = isinstance(least, int)
+    if not isinstance(value, int if whole else int | float):
+        raise InputError(f"{name} must be a {'whole ' * whole}number, not {value!r}.")
     if not least <= value <= most:
         bounds = f"at least {least}" if most == math.inf else f"between {least} and {most}"
         raise InputError(f"{name} must be {bounds}, not {value}.")
@@ -122,6 +125,12 @@ class TrainSettings:
 
     def __post_init__(self) -> None:
         _check_choice("arch", self.arch, get_args(Arch))
+        if not isinstance(self.embeddings, str):
+            raise InputError(
+                f'embeddings must be a name or a path, such as "none", not {self.embeddings!r}.'
+            )
+        if self.init and self.embeddings != TrainSettings.embeddings:
+            raise InputError("--init brings its own embeddings. Leave out --embeddings.")
         _check_choice("task", self.task, get_args(TaskChoice))
         _check_choice("recipe", self.recipe, get_args(RecipeName))
         _check_choice("class_weights", self.class_weights, get_args(ClassWeights))

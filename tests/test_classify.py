@@ -191,6 +191,23 @@ def test_nothing_is_replaced_by_accident(run, model_path, tmp_path):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+@pytest.mark.parametrize(
+    ("arguments", "status", "added"),
+    [
+        ("a >> a", 2, 0),
+        ("- -o a --overwrite < a", 2, 0),
+        ("b -o /dev/stdout --overwrite >> a", 0, 2),
+    ],
+)
+def test_a_redirected_file_loses_nothing(model_path, tmp_path, arguments, status, added):
+    for name in "ab":
+        (tmp_path / name).write_bytes(CLEAN)
+    command = f"'{sys.executable}' -m fastcbm classify -m '{model_path}' {arguments}"
+    assert subprocess.run(command, shell=True, cwd=tmp_path).returncode == status
+    assert (tmp_path / "a").read_bytes().startswith(CLEAN)
+    assert len(records((tmp_path / "a").read_bytes())) == 2 + added
+
+
 def test_a_closed_pipe_ends_quietly(model_path, tmp_path):
     (tmp_path / "in.jsonl").write_bytes(CLEAN * 20_000)
     command = f"'{sys.executable}' -m fastcbm classify in.jsonl -m '{model_path}' | head -1"

@@ -50,6 +50,7 @@ def test_vector_formats(tmp_path, name, content):
         ("short.txt", GLOVE + b"cut 1 2\n", "line 4: expected a word and 3 numbers"),
         ("long.txt", GLOVE + b"more 1 2 3 4\n", "line 4: expected a word and 3 numbers"),
         ("nan.txt", GLOVE + b"bad nan 1 2\n", "not finite"),
+        ("cut.vec", b"9 3\n" + GLOVE, "has 3 of its 9 words"),
         ("empty.txt", b"", "not a vector file"),
         ("short.bin", BINARY[:-8], "cut short"),
         ("fasttext.bin", b"\xba\x16\x4f\x2f\x0c\x00\x00\x00 , \n", r"fastText's \.vec"),
@@ -73,6 +74,8 @@ def test_words_that_a_file_lacks_get_rows(tmp_path):
     tokenizer, table = start(tmp_path / "v.txt", ["the novel"])
     assert tokenizer.tokens == ["the", "café", "7", UNKNOWN, "novel"]
     assert table.shape == (5, 3)
+    with pytest.raises(InputError, match="none of the training set's words"):
+        start(tmp_path / "v.txt", ["ein Roman"])
 
 
 def test_none_is_the_training_words():

@@ -36,6 +36,11 @@ def test_no_labels_is_an_error(model_path):
         evaluate(fastcbm.load(model_path).engine, [(["text"], [None])])
 
 
+def test_lists_for_a_model_of_one_label_are_an_error(model_path):
+    with pytest.raises(InputError, match="one label a text"):
+        evaluate(fastcbm.load(model_path).engine, [(["text"], [("bug", "billing")])])
+
+
 def test_the_command(run, model_path):
     lines = (
         b'{"body": "parcel delivery tracking", "topic": " delivery "}\n{"body": "a", "topic": 7}\n'

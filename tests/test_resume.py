@@ -71,6 +71,15 @@ def test_ctrl_c_keeps_the_best_model_and_the_finished_one(run, arguments, unbrok
     assert (tmp_path / "model.fcbm").read_bytes() == unbroken
 
 
+def test_overwrite_drops_all_of_an_earlier_run(arguments, tmp_path):
+    folder = tmp_path / "model.fcbm.checkpoint"
+    folder.mkdir()
+    for name in ("best.fcbm", "state.safetensors"):
+        (folder / name).write_bytes(b"earlier")
+    signalled([*arguments, "--overwrite"], tmp_path, signal.SIGKILL, 1, 2)
+    assert [path.name for path in folder.iterdir()] == ["state.safetensors"]
+
+
 def test_resuming_a_finished_run_does_nothing(run, arguments, unbroken, tmp_path):
     path = tmp_path / "model.fcbm"
     path.write_bytes(unbroken)

@@ -214,7 +214,7 @@ def test_regression_end_to_end(run, tiny, model_path, tmp_path):
     assert row.keys() == {"text", "predicted_score"}
     assert row["predicted_score"] == pytest.approx(5201, abs=40)
     assert fastcbm.load(tmp_path / "model.fcbm").predict([""])[0] == pytest.approx(5100, abs=10)
-    with pytest.raises(InputError, match=r"needs numbers.*'high'"):
+    with pytest.raises(InputError, match=r"'b' has the label 'high'.*needs numbers"):
         fastcbm.Classifier(**tiny, task="regression").fit(["a", "b"], [1, "high"])
 
 

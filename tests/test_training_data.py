@@ -31,6 +31,9 @@ def fit(tiny):
         (np.array([3, 1, 3, 1]), [1, 3]),
         ([True, False] * 2, [False, True]),
         ([1, "1", "x", "x"], ["1", "x"]),
+        ([True, 2] * 2, [True, 2]),
+        ([1, 2.5] * 2, [1, 2.5]),
+        ([2**63 + 1, -1] * 2, [-1, 2**63 + 1]),
         (["a", None, "b", float("nan"), "a", " ", "b"], ["a", "b"]),
     ],
 )
@@ -51,6 +54,13 @@ def test_labels_come_back_as_typed(fit, tmp_path, labels, classes):
         ([2.5] * 4, None, {"task": "regression"}, "same label"),
         (np.linspace(0, 1, 50), None, {}, "--task regression"),
         ([["a", "b"], ["a"]], None, {"task": "classification"}, "--task multi-label"),
+        (["a", "b", []], None, {}, r"'text 2' has the label \[\].*--task multi-label"),
+        ([["a"], "b"], None, {}, "Others have lists"),
+        ([[0, 1, 0], [1, 0, 1], [0, 0, 0]], None, {}, "rows of 0 and 1"),
+        (np.eye(3), None, {}, r"shape \(3, 3\)"),
+        (["a", "b"], None, {"batch_size": 4.0}, "whole number"),
+        (["a", "b"], None, {"embeddings": None}, "a name or a path"),
+        (["a", "b"], None, {"init": "model.fcbm"}, "its own embeddings"),
         (["a", "b"], ["x"], {}, "fewer texts than labels"),
         (["a", "b"], "xy", {}, "must be a list"),
         (["a", "b"], None, {"epochs": 0}, "epochs must be at least 1"),
@@ -66,6 +76,30 @@ def test_an_empty_text_gets_the_class_shares(fit):
     assert classifier.predict_proba(["", None, " "]) == pytest.approx(np.array([[0.25, 0.75]] * 3))
     assert classifier.predict([]).shape == (0,)
     assert classifier.predict_proba([]).shape == (0, 2)
+
+
+def test_numpy_values_are_plain_ones(fit):
+    classifier = fit(
+        ["a", "b"] * 2, seed=np.int64(1), learning_rate=np.float32(0.01), threads=np.int8(1)
+    )
+    given, meant = [np.float32("nan"), np.True_, np.str_("text")], ["", "True", "text"]
+    assert np.array_equal(classifier.predict_proba(given), classifier.predict_proba(meant))
+
+
+def test_validation_rows_change_neither_the_task_nor_the_classes(tiny):
+    classifier = fastcbm.Classifier(**tiny | {"epochs": 1})
+    classifier.fit(["a", "b"], [1, 2], valid=(["c", "d", "e"], [["1"], "2", "x"]))
+    assert (classifier.model.task, classifier.classes_.tolist()) == ("classification", [1, 2])
+    with pytest.raises(InputError, match="validation data is empty"):
+        classifier.fit(["a", "b"], ["x", "y"], valid=(["c", "d"], [0, 1]))
+
+
+def test_a_model_of_many_classes_takes_a_small_top_up(fit, tmp_path):
+    fit(list(range(30)) * 2).save(tmp_path / "model.fcbm")
+    topped_up = fastcbm.Classifier(init=tmp_path / "model.fcbm", epochs=1).fit(
+        list("abcd"), [1, 2, 1, 2]
+    )
+    assert topped_up.classes_.tolist() == list(range(30))
 
 
 def test_fit_warns_of_what_it_skips(fit):
@@ -105,8 +139,8 @@ def test_what_would_spoil_the_result_is_reported(tiny):
         assert expected in report
 
     report = findings(tiny, clean, valid=[("Text 0", "a"), ("new", "b"), ("other", "c")])
-    assert "duplicates of training rows: 1 of 3" in report
-    assert 'no training rows, which the model will rarely give: "c"' in report
+    assert "duplicates of training rows: 1 of 2" in report
+    assert "validation rows with a label that training lacks: 1" in report
 
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(1, 60)), min_size=1, max_size=80))

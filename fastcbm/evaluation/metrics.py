@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fastcbm.config import Task
 from fastcbm.errors import InputError
-from fastcbm.records.labels import Target, as_number, label_key, label_keys
+from fastcbm.records.labels import Target, as_number, label_key, label_keys, wrong_target
 from fastcbm.runtime.engine import Engine
 from fastcbm.runtime.scores import Scores
 
@@ -41,11 +42,12 @@ def evaluate(
                 for text, target in zip(texts, targets, strict=True)
                 if target is not None
             ]
+            checked = [_checked(engine.model.task, *example) for example in kept]
             scores = engine.score([text for text, _ in kept])
             metrics.records += len(kept)
             metrics.without_label += len(texts) - len(kept)
             metrics.without_text += len(kept) - int(scores.has_tokens.sum())
-            yield scores, [target for _, target in kept]
+            yield scores, checked
         if not metrics.records:
             raise InputError("There is no record with a label to evaluate on.")
 
@@ -55,6 +57,12 @@ def evaluate(
         class_of = {label_key(label): index for index, label in enumerate(engine.model.labels)}
         metrics.figures = _classification(scored(), class_of, metrics.unseen_labels)
     return metrics
+
+
+def _checked(task: Task, text: str, target: Target) -> Target:
+    if task == "classification" and len(label_keys(target)) != 1:
+        raise wrong_target(target, text, "This model gives one label a text.")
+    return as_number(target, text) if task == "regression" else target
 
 
 def _classification(
@@ -97,10 +105,7 @@ def _classification(
 def _regression(scored: Scored) -> dict[str, float]:
     from scipy.stats import spearmanr
 
-    pairs = [
-        np.array([scores.values()[:, 0], list(map(as_number, targets))])
-        for scores, targets in scored
-    ]
+    pairs = [np.array([scores.values()[:, 0], targets]) for scores, targets in scored]
     predicted, true = np.concatenate(pairs, axis=1)
     ranked = np.ptp(predicted) > 0 and np.ptp(true) > 0
     return {

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import BinaryIO, TextIO, cast
 
 from fastcbm.errors import InputError
 
@@ -49,17 +49,18 @@ def check_writable(
     path: Path, overwrite: bool, inputs: Iterable[Path] = (), streams: bool = True
 ) -> None:
     """Raise now what writing `path` would raise after the work."""
+    written = _regular_file(path, sys.stdout)
+    if written and any(written == _regular_file(source, sys.stdin) for source in inputs):
+        name = "Standard output" if path == STANDARD_STREAM else path
+        raise InputError(f"{name} is also an input. Write to another file.")
     if path == STANDARD_STREAM or _is_stream(path):
         if not streams:
             raise InputError(f"{path} is a pipe or a device. Name a file to write.")
         return
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file to write.")
-    if path.exists():
-        if any(source.exists() and path.samefile(source) for source in inputs):
-            raise InputError(f"{path} is also an input. Write to another file.")
-        if not overwrite:
-            raise InputError(f"{path} exists. Replace it with --overwrite, or name another file.")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} exists. Replace it with --overwrite, or name another file.")
     folder = path.resolve().parent
     if not folder.is_dir():
         raise InputError(f"Cannot write {path}: there is no folder {folder}.")
@@ -75,7 +76,7 @@ def open_output(path: Path, overwrite: bool) -> Iterator[BinaryIO]:
         if path == STANDARD_STREAM:
             file = sys.stdout.buffer
         elif _is_stream(path):
-            file = stack.enter_context(path.open("wb"))
+            file = stack.enter_context(path.open("ab"))
         else:
             file = stack.enter_context(stack.enter_context(atomic_path(path, overwrite)).open("wb"))
         if path.suffix.lower() == ".gz":
@@ -85,9 +86,19 @@ def open_output(path: Path, overwrite: bool) -> Iterator[BinaryIO]:
         yield file
 
 
+def _regular_file(path: Path, standard: TextIO) -> tuple[int, int] | None:
+    """What identifies the file behind a name or a redirected stream, if it is one."""
+    try:
+        found = os.stat(standard.fileno() if path == STANDARD_STREAM else path)
+    except OSError:
+        return None
+    return (found.st_dev, found.st_ino) if stat.S_ISREG(found.st_mode) else None
+
+
 def _is_stream(path: Path) -> bool:
-    """Devices and pipes are written to, never replaced."""
-    return path.is_char_device() or path.is_fifo()
+    """Devices, pipes and open descriptors such as /dev/stdout are written to, never replaced."""
+    descriptor = str(path).startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/"))
+    return descriptor or path.is_char_device() or path.is_fifo()
 
 
 @contextmanager

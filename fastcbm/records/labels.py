@@ -14,14 +14,21 @@ Target = Label | tuple[Label, ...]
 """What a record is labelled with: several labels in multi-label, a number in regression."""
 
 
+def plain(value: object) -> object:
+    """Python's own value for one of numpy's, and None for any way of saying "missing"."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    missing = isinstance(value, float) and math.isnan(value)
+    return None if missing or type(value).__name__ == "NAType" else value  # pandas.NA
+
+
 def clean_label(value: object) -> Label | None:
     """The label without stray spaces and in one Unicode form, or None where it is missing."""
-    if isinstance(value, np.generic):
-        value = value.item()
+    value = plain(value)
     if isinstance(value, str):
         return unicodedata.normalize("NFC", value).strip() or None
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
+    if isinstance(value, float) and math.isinf(value):
+        raise InputError(f"a label cannot be {value}")
     if value is None or isinstance(value, int | float):
         return value
     raise InputError(
@@ -37,9 +44,8 @@ def label_key(label: Label) -> str:
 
 
 def clean_target(value: object) -> Target | None:
-    if isinstance(value, np.ndarray):
-        value = value.tolist()
-    if isinstance(value, list | tuple):
+    value = plain(value)
+    if isinstance(value, list | tuple | set | frozenset):
         return tuple(label for label in map(clean_label, value) if label is not None)
     return clean_label(value)
 
@@ -48,12 +54,15 @@ def label_keys(target: Target) -> set[str]:
     return set(map(label_key, target if isinstance(target, tuple) else [target]))
 
 
-def as_number(target: Target) -> float:
+def as_number(target: Target, text: str) -> float:
     try:
         if not isinstance(target, tuple) and abs(number := float(target)) <= LARGEST_NUMBER:
             return number
     except (ValueError, OverflowError):
         pass
-    raise InputError(
-        f"Regression needs numbers up to {LARGEST_NUMBER:g} as labels, not {target!r}."
-    )
+    raise wrong_target(target, text, f"Regression needs numbers up to {LARGEST_NUMBER:g}.")
+
+
+def wrong_target(target: Target, text: str, rule: str) -> InputError:
+    shown = list(target) if isinstance(target, tuple) else target
+    return InputError(f"The text {text[:60]!r} has the label {shown!r}. {rule}")

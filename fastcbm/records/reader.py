@@ -10,7 +10,7 @@ from fastcbm.config import ReadSettings
 from fastcbm.errors import InputError
 from fastcbm.records.files import check_readable, display_name
 from fastcbm.records.jsonl import Record, read_jsonl
-from fastcbm.records.labels import Target, clean_target
+from fastcbm.records.labels import Target, clean_target, plain
 
 BATCH_BYTES = 1 << 17
 _RECORD_OVERHEAD = 32  # So that a batch of tiny records stays small too.
@@ -22,11 +22,14 @@ def clean_text(value: object) -> str:
     """A missing text is empty, a number is its digits, and a list is its items, a line each."""
     if isinstance(value, str):
         return value
-    if value is None or (isinstance(value, float) and value != value):
+    value = plain(value)
+    if value is None:
         return ""
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple) and not any(
+        isinstance(item, list | tuple) for item in value
+    ):
         return "\n".join(map(clean_text, value))
-    if isinstance(value, Number):
+    if isinstance(value, str | Number):
         return str(value)
     raise InputError(f"a text must be a string, not a {type(value).__name__}")
 

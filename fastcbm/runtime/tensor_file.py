@@ -32,6 +32,8 @@ def write_tensors(
 
 def read_tensors(path: Path, latest: int, kind: str, remedy: str) -> tuple[Header, Weights]:
     check_readable(path)
+    if not path.is_file():
+        raise InputError(f"A {kind} must be a file, and {path} is a pipe or a device.")
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header = json.loads((file.metadata() or {})[_ENTRY])

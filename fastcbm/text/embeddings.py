@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from fastcbm.errors import InputError
+from fastcbm.records.files import check_readable
 from fastcbm.text.hub_table import read_hub_table
 from fastcbm.text.tokenizer import INSIDE_WORD, UNKNOWN, Tokenizer, TokenRules
 from fastcbm.text.vector_file import read_vectors
@@ -35,9 +37,19 @@ def starting_embeddings(
     if _names_a_file(source):
         wanted = _wanted_tokens(TokenRules(), texts)
         words, table = read_vectors(Path(source), set(wanted), MAX_OTHER_WORDS)
+        if set(words).isdisjoint(wanted):
+            raise InputError(
+                f"{source} has none of the training set's words. Is it of their language?"
+            )
         return _add_rows(Tokenizer(words, TokenRules()), _standardised(table), wanted, rng)
     tokenizer, table = read_hub_table(ALIASES.get(source, source))
     return extend(tokenizer, _standardised(table), texts, rng)
+
+
+def check_source(source: str) -> None:
+    """Before the texts are read, which may take minutes."""
+    if _names_a_file(source):
+        check_readable(Path(source))
 
 
 def extend(
@@ -67,7 +79,7 @@ def _standardised(table: Table) -> Table:
 def _names_a_file(source: str) -> bool:
     """Also true of a mistyped path, which should be reported as missing, not sent to the hub."""
     path = Path(source)
-    if source in ALIASES or path.is_dir():
+    if source in ("none", *ALIASES) or path.is_dir():
         return False
     return path.exists() or path.suffix.lower() in _VECTOR_SUFFIXES or source.count("/") > 1
 

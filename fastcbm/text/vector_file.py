@@ -62,9 +62,14 @@ def _entries(path: Path, file: BinaryIO) -> Iterator[Entry]:
     if binary:
         yield from _binary_entries(path, file, int(fields[0]), width)
         return
+    count = 0
     for number, line in lines if has_header else chain([first], lines):
+        count += 1
         word, *rest = line.split(None, 1)
         yield word, partial(_parse_numbers, b"".join(rest), width, f"{path}, line {number}")
+
+    if has_header and count < int(fields[0]):
+        raise InputError(f"{path} is cut short: it has {count:,} of its {int(fields[0]):,} words.")
 
 
 def _is_number(field: bytes) -> bool:

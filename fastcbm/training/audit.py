@@ -1,12 +1,15 @@
 """What in the data would spoil the result, found before training starts."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from fastcbm.records.labels import Label, label_key
-from fastcbm.training.corpus import Corpus, Indices
+from fastcbm.text.batch import Indices
+from fastcbm.text.tokenizer import TokenRules
+from fastcbm.training.corpus import Corpus
 from fastcbm.training.objectives import Objective
 
 _MOST_NAMED = 10
@@ -66,11 +69,13 @@ def audit(
 
 
 def _labels_alike(labels: Sequence[Label]) -> Iterator[str]:
-    spellings = defaultdict(list)
+    spellings, split = defaultdict(list), TokenRules().splitter().split
     for label in labels:
-        spellings[label_key(label).casefold().rstrip(". ")].append(_quoted(label))
+        spellings[
+            tuple(split(unicodedata.normalize("NFKC", label_key(label)).casefold().rstrip(". ")))
+        ].append(_quoted(label))
     if alike := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
         yield (
-            "Labels that differ only in case or a final full stop stay separate classes: "
+            "Labels that differ only in case, spacing or a final full stop stay separate classes: "
             f"{_named(alike)}."
         )

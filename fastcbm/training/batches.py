@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from fastcbm.text.batch import Batch
-from fastcbm.training.corpus import Indices
+from fastcbm.text.batch import Batch, Indices
 
 BATCHES_SORTED_TOGETHER = 32
 MOST_TEXT_TOKENS = 16384

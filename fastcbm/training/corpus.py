@@ -4,6 +4,7 @@ import json
 import mmap
 import tempfile
 from array import array
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,12 +14,13 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from fastcbm.records.labels import Label, Target, as_number, label_key
-from fastcbm.text.batch import Batch, offsets_of
+from fastcbm.records.labels import Target
+from fastcbm.text.batch import Batch, Indices, offsets_of
 from fastcbm.text.tokenizer import Tokenizer, TokenRules
+from fastcbm.training.targets import Targets
 
 Examples = Iterable[tuple[str, Target | None]]
-Indices = NDArray[np.int64]
+
 
 CHUNK_CHARACTERS = 2 << 20
 RESIDENT_BYTES = 64 << 20
@@ -28,21 +30,11 @@ class Corpus:
     """Keeps a few numbers for each row in memory, and its text in a file with no name."""
 
     def __init__(
-        self, files: ExitStack, folder: Path | None, regression: bool, threads: int
+        self, files: ExitStack, folder: Path | None, targets: Targets, threads: int
     ) -> None:
-        self._files, self._folder, self._regression, self._threads = (
-            files,
-            folder,
-            regression,
-            threads,
-        )
+        self._files, self._folder, self._targets, self._threads = files, folder, targets, threads
         self._spool = self._new_file()
         self._digests = array("Q")
-        self._class_of: dict[str, int] = {}
-        self._classes, self._class_counts, self._numbers = array("i"), array("q"), array("d")
-        self.labels: list[Label] = []
-        """In order of first appearance."""
-        self.has_lists = False
 
     def __len__(self) -> int:
         return len(self._digests)
@@ -50,52 +42,30 @@ class Corpus:
     def _new_file(self) -> IO[bytes]:
         return self._files.enter_context(tempfile.TemporaryFile(dir=self._folder))
 
-    def add(self, examples: Examples) -> tuple[int, int]:
-        """Returns how many rows were left out for having no label, and for having no text."""
+    def add(self, examples: Examples) -> Counter[str]:
+        """Returns how many rows were left out, by what they have."""
         splitter = TokenRules().splitter()
-        no_label = no_text = 0
+        skipped: Counter[str] = Counter()
         for chunk in _chunks(examples):
             digests = splitter.digests(tuple(text for text, _ in chunk), self._threads).tolist()
             kept = []
             for (text, target), digest in zip(chunk, digests, strict=True):
                 if target is None:
-                    no_label += 1
+                    skipped["no label"] += 1
                 elif not digest:
-                    no_text += 1
+                    skipped["no text"] += 1
+                elif not self._targets.add(target, text):
+                    skipped["a label that training lacks"] += 1
                 else:
                     kept.append(text)
                     self._digests.append(digest)
-                    self._add_target(target)
             self._spool.write(json.dumps(kept).encode() + b"\n")
-        return no_label, no_text
-
-    def _add_target(self, target: Target) -> None:
-        if self._regression:
-            self._numbers.append(as_number(target))
-            return
-        self.has_lists |= isinstance(target, tuple)
-        classes = set()
-        for label in target if isinstance(target, tuple) else [target]:
-            index = self._class_of.setdefault(label_key(label), len(self.labels))
-            if index == len(self.labels):
-                self.labels.append(label)
-            classes.add(index)
-        self._classes.extend(sorted(classes))
-        self._class_counts.append(len(classes))
+        return skipped
 
     @property
     def digests(self) -> NDArray[np.uint64]:
         """Equal for texts with the same words, whatever their case and spacing."""
         return np.array(self._digests)
-
-    @property
-    def numbers(self) -> NDArray[np.float64]:
-        return np.array(self._numbers)
-
-    @property
-    def classes(self) -> Batch:
-        """Each row's places in `labels`."""
-        return Batch(np.array(self._classes), offsets_of(np.array(self._class_counts)))
 
     def texts(self, rows: Indices | None = None) -> Iterator[list[str]]:
         wanted = np.zeros(len(self), bool)

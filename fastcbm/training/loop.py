@@ -10,9 +10,8 @@ from fastcbm import cpu
 from fastcbm.architecture import Weights
 from fastcbm.errors import FastcbmError
 from fastcbm.runtime.model import Epoch, Model
-from fastcbm.text.batch import Batch
+from fastcbm.text.batch import Batch, Indices
 from fastcbm.training.batches import bounded, epoch_batches
-from fastcbm.training.corpus import Indices
 from fastcbm.training.fidelity import SAMPLE_TEXTS, measure_changed_labels, small_engine
 from fastcbm.training.observer import Observer
 from fastcbm.training.optimiser import AVERAGE_EVERY

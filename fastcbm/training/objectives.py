@@ -13,8 +13,7 @@ from fastcbm.config import Task
 from fastcbm.records.labels import Label
 from fastcbm.runtime.layers import Floats
 from fastcbm.runtime.scores import to_logits
-from fastcbm.text.batch import Batch
-from fastcbm.training.corpus import Indices
+from fastcbm.text.batch import Batch, Indices
 from fastcbm.training.thresholds import tune_thresholds
 
 Doubles = NDArray[np.float64]

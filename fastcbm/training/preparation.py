@@ -12,16 +12,17 @@ from numpy.typing import NDArray
 
 from fastcbm.config import TrainSettings
 from fastcbm.errors import InputError
-from fastcbm.records.labels import Label, label_key
+from fastcbm.records.labels import label_key
 from fastcbm.runtime.model import Model, TrainingRecord
 from fastcbm.runtime.model_file import load_model
-from fastcbm.text.batch import Batch
-from fastcbm.text.embeddings import extend, starting_embeddings
+from fastcbm.text.batch import Indices
+from fastcbm.text.embeddings import check_source, extend, starting_embeddings
 from fastcbm.training.audit import audit
-from fastcbm.training.corpus import Corpus, Examples, Indices, TokenFile
-from fastcbm.training.objectives import Classification, MultiLabel, Objective, Regression
+from fastcbm.training.corpus import Corpus, Examples, TokenFile
+from fastcbm.training.objectives import Objective
 from fastcbm.training.observer import Observer
 from fastcbm.training.split import stratified_split
+from fastcbm.training.targets import Targets
 
 
 @dataclass(frozen=True)
@@ -49,13 +50,17 @@ def prepare(
     rng = np.random.default_rng(settings.seed)
     init = load_model(settings.init) if settings.init else None
     task = init.task if init and settings.task == "auto" else settings.task
+    replace(settings, task=task)  # Checks the other settings against that task.
+    check_source(settings.embeddings)
     observer.stage("Reading")
-    corpus = Corpus(files, folder, task == "regression", threads)
+    targets = Targets(task, init.labels if init else [])
+    corpus = Corpus(files, folder, targets, threads)
     training_rows = _read(corpus, examples, "training", observer)
+    targets.close()
     if valid_examples is not None:
         _read(corpus, valid_examples, "validation", observer)
 
-    objective = _objective(corpus, task, init)
+    objective = targets.objective()
     if valid_examples is None:
         train, valid = stratified_split(objective.strata(), corpus.digests, rng)
     else:
@@ -63,7 +68,7 @@ def prepare(
             rng.permutation(training_rows),
             training_rows + rng.permutation(len(corpus) - training_rows),
         )
-    _check_learnable(objective, train, len(corpus))
+    _check_learnable(objective, train, training_rows)
     for finding in audit(corpus, objective, train, valid, valid_examples is not None):
         observer.note(finding)
     if not len(valid):
@@ -118,50 +123,30 @@ def _fingerprint(
 
 def _read(corpus: Corpus, examples: Examples, purpose: str, observer: Observer) -> int:
     before = len(corpus)
-    for count, lack in zip(corpus.add(examples), ("label", "text"), strict=True):
-        if count:
-            observer.note(f"Skipped {purpose} rows with no {lack}: {count:,}.")
+    for flaw, count in corpus.add(examples).items():
+        observer.note(f"Skipped {purpose} rows with {flaw}: {count:,}.")
     if len(corpus) == before:
-        raise InputError(f"The {purpose} data is empty: no record has both a text and a label.")
+        raise InputError(
+            f"The {purpose} data is empty: no record has both a text and a usable label."
+        )
     return len(corpus)
 
 
-def _objective(corpus: Corpus, task: str, init: Model | None) -> Objective:
-    if task == "regression":
-        return Regression(corpus.numbers)
-    classes = corpus.classes
-    if task == "classification" and (classes.lengths != 1).any():
-        raise InputError(
-            "Some records have several labels or an empty list. Use --task multi-label."
-        )
-    labels = _sorted_labels([*(init.labels if init else []), *corpus.labels])
-    place = {label_key(label): index for index, label in enumerate(labels)}
-    renumbered = np.array([place[label_key(label)] for label in corpus.labels], np.int32)[
-        classes.ids
-    ]
-    several = task == "multi-label" or (task == "auto" and corpus.has_lists)
-    return (MultiLabel if several else Classification)(labels, Batch(renumbered, classes.offsets))
-
-
-def _sorted_labels(labels: list[Label]) -> list[Label]:
-    """Where strings and numbers are mixed, all become strings."""
-    by_key = {label_key(label): label for label in reversed(labels)}
-    mixed = len({isinstance(label, str) for label in by_key.values()}) > 1
-    return sorted(by_key if mixed else by_key.values())
-
-
 def _check_learnable(objective: Objective, train: Indices, rows: int) -> None:
-    signatures = objective.signatures()
+    signatures, present = objective.signatures(), np.flatnonzero(objective.label_counts(train))
     if np.ptp(signatures[train]) == 0 and (objective.labels or np.ptp(signatures) == 0):
-        present = [objective.labels[i] for i in np.flatnonzero(objective.label_counts(train))]
-        which = f" ({', '.join(map(label_key, present))})" if present else ""
+        which = (
+            f" ({', '.join(label_key(objective.labels[i]) for i in present)})"
+            if len(present)
+            else ""
+        )
         raise InputError(
             f"Every training record has the same label{which}. "
             "Training needs at least two classes or values."
         )
-    if objective.task == "classification" and len(objective.labels) > max(20, rows * 0.9):
+    if objective.task == "classification" and len(present) > max(20, rows * 0.9):
         raise InputError(
-            f"There are {len(objective.labels):,} labels in {rows:,} records, "
+            f"There are {len(present):,} labels in {rows:,} records, "
             "so nearly each has its own. "
             "Check --label-field, or use --task regression to predict a number."
         )

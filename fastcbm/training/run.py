@@ -58,6 +58,8 @@ def train_to_file(
     """Returns the model; or None if there was nothing to do, and on all ranks but the first."""
     checkpoint, threads, device = Checkpoint(output), running.thread_count, training_device(running)
     check_writable(output, overwrite or resume, streams=False)
+    if checkpoint.folder.is_file():
+        raise InputError(f"{checkpoint.folder} is in the way of the checkpoints. Move it.")
     if checkpoint.state.exists() and not (resume or overwrite):
         raise InputError(
             f"{checkpoint.folder} holds an unfinished run. Go on with --resume, "
@@ -75,7 +77,11 @@ def train_to_file(
             if _is_result_of(output, fingerprint):
                 observer.note(f"{output} is already the finished model of this run.")
                 return None
-            check_writable(output, overwrite)
+            if not overwrite:
+                raise InputError(
+                    f"{output} is of another run. To replace it, "
+                    "give both --resume and --overwrite."
+                )
 
         loop = Loop(data, threads, ranks, observer)
         if resume and checkpoint.state.exists():
@@ -86,14 +92,19 @@ def train_to_file(
                 "The ranks differ in their data, settings or checkpoint. Give each the same files."
             )
 
-        stopped = _run(loop, checkpoint, fingerprint, ranks)
+        if ranks.leads and not resume:
+            checkpoint.remove()
+
+        signalled = files.enter_context(_deferred_signals())
+        _run(loop, checkpoint, fingerprint, ranks, signalled)
         if not ranks.leads:
             return None
-        if stopped:
+        if not loop.finished:
             loop.end_early()
             save_model(loop.best_model(), checkpoint.best_model, overwrite=True)
             raise Interrupted(
-                f"The best model so far is {checkpoint.best_model}. Add --resume to go on."
+                f"The best model so far is {checkpoint.best_model}. To go on, "
+                "add --resume to the same command."
             )
         model = loop.best_model()
         save_model(model, output, overwrite)
@@ -101,21 +112,18 @@ def train_to_file(
         return model
 
 
-def _run(loop: Loop, checkpoint: Checkpoint, fingerprint: str, ranks: Ranks) -> bool:
-    """Returns whether a signal stopped it."""
-    saved_at = time.monotonic()
-    with _deferred_signals() as signalled:
-        while not loop.finished:
-            ended_epoch = loop.advance()
-            stop = ranks.any(signalled.is_set())
-            if ranks.leads and (
-                stop or ended_epoch or time.monotonic() - saved_at >= CHECKPOINT_SECONDS
-            ):
-                checkpoint.save(loop, fingerprint)
-                saved_at = time.monotonic()
-            if stop:
-                return not loop.finished
-    return False
+def _run(
+    loop: Loop, checkpoint: Checkpoint, fingerprint: str, ranks: Ranks, signalled: threading.Event
+) -> None:
+    saved_at, stop = time.monotonic(), False
+    while not (loop.finished or stop):
+        ended_epoch = loop.advance()
+        stop = ranks.any(signalled.is_set())
+        if ranks.leads and (
+            stop or ended_epoch or time.monotonic() - saved_at >= CHECKPOINT_SECONDS
+        ):
+            checkpoint.save(loop, fingerprint)
+            saved_at = time.monotonic()
 
 
 def _is_result_of(output: Path, fingerprint: str) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from fastcbm.training.corpus import Indices
+from fastcbm.text.batch import Indices
 
 VALID_SHARE = 0.1
 MOST_VALID_TEXTS = 5000
