@@ -1,8 +1,16 @@
 """Options for the whole suite. `pytest` runs tests/, and `pytest --benchmark` runs bench/."""
 
+import os
+
 
 def pytest_addoption(parser):
     parser.addoption("--benchmark", action="store_true", help="run the benchmarks, not the tests")
+
+
+def pytest_configure(config):
+    # Otherwise `--device auto` would move the CPU's tests to a GPU.
+    if config.getoption("markexpr") != "gpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 def pytest_collection_modifyitems(config, items):

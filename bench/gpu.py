@@ -13,23 +13,30 @@ build/site first: pip install --target build/site --python-version X.Y --only-bi
 import argparse
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import TextIO
 
 NEEDS = ["hypothesis", "numpy", "pybind11", "pytest", "rich", "safetensors", "typer", "xxhash"]
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build" / "gpu"
 PACKAGE = BUILD / "package"
-TOTAL_SECONDS = 570
+TOTAL_SECONDS, SANITIZER_SECONDS = 570, 70
+WORKLOADS = ["ag_news", "512-tokens", "imdb"]
 GPU_TESTS = ["tests/emulation", "tests/test_modules.py", "tests/test_gpu.py"]
 # Every kernel once, forward and backward, with nothing else for the sanitizer to slow down.
 SANITIZED = """
 import sys, torch
 from fastcbm.ops import parity
+lengths, device = [3, 0, 70, 33], torch.device(sys.argv[1])
 for case in (parity.conv_case, parity.lstm_case, parity.mix_attention_case):
-    case([3, 0, 70, 33]).run(True, torch.bfloat16, torch.device(sys.argv[1]))
+    case(lengths).run(True, torch.bfloat16, device)
+narrow = parity.conv_case(lengths, channels=128), parity.lstm_case(lengths, 128)
+for case in (*narrow, parity.mix_attention_case(lengths, 4)):
+    case.run(True, torch.float16, device)
 """
 
 
@@ -43,22 +50,34 @@ class Steps:
             "PYTHONPATH": os.pathsep.join(map(str, filter(None, paths)))
         }
 
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    @staticmethod
+    def _wait(command: list[str], log: TextIO, environment: dict[str, str], seconds: float) -> str:
+        try:
+            process = subprocess.Popen(
+                command, cwd=ROOT, env=environment, stdout=log, stderr=log, start_new_session=True
+            )
+            return "FAILED" if process.wait(seconds) else "passed"
+        except FileNotFoundError:
+            return f"FAILED, no {command[0]}"
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)  # Its children would keep the GPU busy.
+            return "FAILED, out of time"
+
     def run(self, name: str, seconds: float, *command: object, **environment: str) -> str:
         """Returns what the command printed, which is also kept in a log."""
         log, start = self._out / f"{name.replace(' ', '-')}.log", time.monotonic()
         with log.open("w") as file:
-            try:
-                status = subprocess.run(
-                    list(map(str, command)),
-                    cwd=ROOT,
-                    env=self._environment | environment,
-                    stdout=file,
-                    stderr=file,
-                    timeout=min(seconds, self._deadline - start),
-                ).returncode
-                outcome = "passed" if status == 0 else f"FAILED: see {log}"
-            except (subprocess.TimeoutExpired, FileNotFoundError) as error:
-                outcome = f"FAILED: {type(error).__name__}"
+            outcome = self._wait(
+                list(map(str, command)),
+                file,
+                self._environment | environment,
+                min(seconds, self.seconds_left),
+            )
+        outcome += "" if outcome == "passed" else f": see {log}"
         self.results[name] = f"{outcome} | {time.monotonic() - start:.0f}"
         return log.read_text()
 
@@ -86,6 +105,10 @@ def build(steps: Steps, python: list[str], cuda: bool) -> None:
     )
     steps.run("compile", 200, "cmake", "--build", BUILD, "--parallel", os.cpu_count())
     steps.run("install", 20, "cmake", "--install", BUILD, "--prefix", PACKAGE)
+    is_built = (
+        f"import fastcbm; assert fastcbm.__file__.startswith({str(PACKAGE)!r}), fastcbm.__file__"
+    )
+    steps.run("no other install in the way", 20, *python, "-c", is_built)
 
 
 def main() -> None:
@@ -110,7 +133,22 @@ def main() -> None:
         steps.run(
             "record primitives", 30, *python, "tests/emulation/probing.py", options.out.resolve()
         )
-    steps.run("tests", 150, *python, "-m", "pytest", "-q", "-m", "gpu", *GPU_TESTS)
+    print(steps.run("live paths", 90, *python, "-m", "fastcbm", "info"))
+    # A process for each, so that one failure costs one. The sanitizers' time is set aside.
+    data, tables = ["--data", options.data] if options.data else [], []
+    steps.run("tests", 130, *python, "-m", "pytest", "-v", "--tb=short", "-m", "gpu", *GPU_TESTS)
+    for index, workload in enumerate(WORKLOADS):
+        seconds = (steps.seconds_left - SANITIZER_SECONDS) / (len(WORKLOADS) - index)
+        timing = [
+            "bench/gpu_timing.py",
+            workload,
+            "--device",
+            options.device,
+            "--compile-seconds",
+            seconds / 2,
+            *data,
+        ]
+        tables += steps.run(f"time {workload}", seconds, *python, *timing).splitlines()
     for tool in ("memcheck", "racecheck", "synccheck"):
         sanitizer = [
             "compute-sanitizer",
@@ -124,7 +162,7 @@ def main() -> None:
         # Without torch's cache each tensor is an allocation, whose edges memcheck knows.
         steps.run(
             tool,
-            40,
+            SANITIZER_SECONDS / 2,
             *(sanitizer if cuda else []),
             *python,
             "-c",
@@ -132,19 +170,8 @@ def main() -> None:
             options.device,
             PYTORCH_NO_CUDA_MEMORY_CACHING="1",
         )
-    data = ["--data", options.data] if options.data else []
-    print(
-        steps.run(
-            "timing",
-            TOTAL_SECONDS,
-            *python,
-            "bench/gpu_timing.py",
-            "--device",
-            options.device,
-            *data,
-        )
-    )
-
+    print("| Texts | Pass | Op | Form | µs | Against fastcbm |\n" + "|---" * 6 + "|")
+    print(*(line for line in tables if line.startswith("| ")), "", sep="\n")
     print("| Step | Result | Seconds |\n|---|---|---|")
     for name, result in steps.results.items():
         print(f"| {name} | {result} |")

@@ -1,17 +1,19 @@
 """Times the ops and the whole model beside PyTorch's forms. bench/gpu.py runs it.
 
-    python bench/gpu_timing.py [--data DATA] [--device cpu]
+    python bench/gpu_timing.py WORKLOAD [--data DATA] [--device cpu]
 
 fastcbm gets ragged texts, and the peers as many tokens in equal-length batches. Every form is
-timed eagerly and from a CUDA graph, and counts at its best.
+timed eagerly and from a CUDA graph, and counts at its best. Texts are synthetic without --data.
 """
 
 import argparse
-import sys
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import gpu_peers
 import numpy as np
@@ -27,11 +29,13 @@ from fastcbm.records.reader import read_labelled
 from fastcbm.runtime.gpu_scorer import TableLayers
 from fastcbm.text.batch import Batch, offsets_of
 from fastcbm.text.embeddings import starting_embeddings
+from fastcbm.training.ranks import Ranks
+from fastcbm.training.recipes import RECIPES
+from fastcbm.training.trainer import Trainer
 
 # Texts in a batch for inference and for training, and the mean length to use without real texts.
-WORKLOADS = {"ag_news": (1024, 128, 45), "imdb": (256, 64, 280), "512 tokens": (64, 64, 512)}
+WORKLOADS = {"ag_news": (1024, 128, 45), "imdb": (256, 64, 280), "512-tokens": (64, 64, 512)}
 PEAK_FLOPS, PEAK_BYTES = 790e12, 3e12  # An H100's, in bf16.
-COMPILE_SECONDS = 200  # After this, forms that need torch.compile are left out, and it is said.
 
 Call = Callable[[], object]
 
@@ -53,7 +57,7 @@ def windows_of(name: str, count: int, mean_length: int, data: Path | None) -> Ba
     return cut_windows(Batch(ids, offsets_of(lengths)), 512)[0]
 
 
-def microseconds(call: Call, device: torch.device) -> float:
+def microseconds(call: Call, device: torch.device, capture: bool = True) -> float:
     def timed(run: Call, repeats: int) -> float:
         synchronize = torch.get_device_module(device).synchronize
         run()
@@ -67,11 +71,13 @@ def microseconds(call: Call, device: torch.device) -> float:
     if device.type != "cuda":
         return timed(call, 1)
     eager, graph = min(timed(call, 10) for _ in range(3)), torch.cuda.CUDAGraph()
+    if not capture:
+        return eager
     try:
         with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
             call()
     except RuntimeError as error:
-        print(f"No CUDA graph: {str(error)[:200]}", file=sys.stderr)
+        print(f"| | | | The next form is eager only: {str(error).splitlines()[0]} | | |")
         return eager
     return min(eager, *(timed(graph.replay, 10) for _ in range(3)))
 
@@ -97,12 +103,15 @@ def floor_microseconds(op: str, windows: Batch, training: bool) -> float:
 
 @dataclass
 class Race:
+    name: str
+
     windows: Batch
     training: bool
     device: torch.device
     compiling: bool
 
     def __post_init__(self) -> None:
+        self._ours: dict[str, float] = {}
         self.dense = random_network().to(self.device).requires_grad_(self.training)
         self.config, self.weights = self.dense.network.config, self.dense.network.weights
         lengths, tokens = self.windows.lengths, len(self.windows.ids)
@@ -131,7 +140,28 @@ class Race:
 
         return microseconds(call, self.device)
 
-    def ours(self) -> dict[str, float]:
+    def row(self, op: str, form: str, measure: Callable[[], float]) -> float:
+        try:
+            taken = measure()
+        except Exception as error:  # A form that this machine lacks must not end the run.
+            form, taken = f"{form} failed: {str(error)[:80]!r}", math.inf
+        ratio = taken / self._ours.setdefault(op, taken)
+        case = f"{self.name} | {'training' if self.training else 'inference'} | {op}"
+        print(f"| {case} | {form} | {taken:,.0f} | {ratio:.2f}x |", flush=True)
+        return taken
+
+    def whole_step(self) -> float:
+        """What `train` does, with the work on the host that a graph leaves out."""
+        embeddings, rng = self.dense.embeddings.detach().clone(), np.random.default_rng(0)
+        trainer = Trainer(self.dense.network, embeddings, RECIPES["plain"], Ranks(self.device))
+        self.dense.zero_grad()
+        return microseconds(
+            lambda: trainer.step(1, 0, self.windows, lambda logits, _: logits.square().sum(), rng),
+            self.device,
+            capture=False,
+        )
+
+    def ours(self) -> None:
         autocast = torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
         kind = FusedLayers if self.training else TableLayers
         with autocast, torch.no_grad():
@@ -151,13 +181,24 @@ class Race:
             ),
             "model": (lambda: head(layers, *branches(layers, tokens)), [vectors, *self.weights]),
         }
-        return {
-            op: self.time(autocast(call), weights, self.training and op == "model")
-            for op, (call, weights) in calls.items()
-        }
+        for op, (call, weights) in calls.items():
+            self.row(
+                op,
+                "fastcbm",
+                partial(self.time, autocast(call), weights, self.training and op == "model"),
+            )
+            self.row(
+                op, "floor on an H100", partial(floor_microseconds, op, self.windows, self.training)
+            )
+        if self.training:
+            self.row("model", "fastcbm's whole step of `train`", self.whole_step)
 
-    def peers(self) -> dict[str, tuple[str, float]]:
-        """The fastest form of each op, and the model put together from those."""
+    def peers(self) -> None:
+        """Every form of each op, and the model put together from the fastest."""
+
+        def time_per_batch(*arguments: Any) -> float:
+            return self.time(*arguments) * len(self.windows.ids) / self.ids.numel()
+
         used, rows = self.ids.unique(return_inverse=True)
         (table,) = gpu_peers.leaves([self.dense.embeddings[used]], torch.bfloat16)
         forms = {
@@ -165,18 +206,15 @@ class Race:
             "lstm": gpu_peers.lstm_forms(self.weights),
             "mix_attention": gpu_peers.mix_attention_forms(self.weights, self.compiling),
         }
-        best, chosen = {}, {}
+        chosen = {}
         for op, candidates in forms.items():
             x = table[rows][..., : self.config.hidden if op == "mix_attention" else None]
             x = x.detach().contiguous().requires_grad_(self.training)
-            times = {}
-            for name, (form, weights) in candidates.items():
-                try:
-                    times[name] = self.time(lambda form=form, x=x: form(x), [x, *weights])
-                except Exception as error:  # A form that this machine lacks must not end the run.
-                    print(f"Left out {op} as {name}: {str(error)[:200]}", file=sys.stderr)
-            name = min(times, key=times.__getitem__)
-            best[op], chosen[op] = (name, times[name]), candidates[name]
+            times = {
+                name: self.row(op, name, partial(time_per_batch, partial(form, x), [x, *weights]))
+                for name, (form, weights) in candidates.items()
+            }
+            chosen[op] = candidates[min(times, key=times.__getitem__)]
 
         last = gpu_peers.leaves(
             [*self.weights.of("fuse"), *self.weights.of("output")], torch.bfloat16
@@ -194,9 +232,11 @@ class Race:
             )
 
         weights = [table, *last, *(weight for _, own in chosen.values() for weight in own)]
-        best["model"] = "the fastest of each", self.time(model, weights, self.training)
-        per_token = len(self.windows.ids) / self.ids.numel()
-        return {op: (name, taken * per_token) for op, (name, taken) in best.items()}
+        self.row(
+            "model",
+            "PyTorch's fastest of each",
+            partial(time_per_batch, model, weights, self.training),
+        )
 
 
 def attention_megabytes(length: int, device: torch.device) -> float:
@@ -216,6 +256,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
+    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument(
+        "--compile-seconds", type=float, default=200, help="then stop compiling peers"
+    )
     parser.add_argument(
         "--data", type=Path, help="holds ag_news/ and imdb/, each with test.jsonl.gz"
     )
@@ -227,31 +271,28 @@ def main() -> None:
         torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
         torch.backends.cudnn.benchmark = True
         torch._dynamo.config.recompile_limit = 64
-    where = (
-        torch.cuda.get_device_name()
-        if on_gpu
-        else "the CPU, with two texts: a trial of this script"
+    *counts, mean_length = WORKLOADS[options.workload]
+    is_real = options.data and (options.data / options.workload).is_dir()
+    name = (
+        f"{options.workload}, "
+        f"{'real' if is_real else 'synthetic'}{'' if on_gpu else ', 2 on the CPU'}"
     )
-    print(f"On {where}; {'real' if options.data else 'synthetic'} texts.\n")
-    print("| Texts | Pass | Op | fastcbm µs | Floor µs | Fastest peer | Peer µs | Ratio |")
-    print("|---" * 8 + "|")
-    for name, (*counts, mean_length) in WORKLOADS.items():
-        for training, count in zip((False, True), counts, strict=True):
-            windows = windows_of(name, count if on_gpu else 2, mean_length, options.data)
-            race = Race(
-                windows,
-                training,
-                device,
-                compiling=on_gpu and time.monotonic() - start < COMPILE_SECONDS,
-            )
-            ours, peers = race.ours(), race.peers()
-            for op, (form, taken) in peers.items():
-                case = f"{name} | {'training' if training else 'inference'} | {op}"
-                own = f"{ours[op]:,.0f} | {floor_microseconds(op, windows, training):,.0f}"
-                peer = f"{form}{'' if race.compiling else ' (none compiled)'} | {taken:,.0f}"
-                print(f"| {case} | {own} | {peer} | {taken / ours[op]:.2f}x |", flush=True)
-    for length in (512, 1024, 2048) if on_gpu else ():
-        print(f"mix_attention forward, 8 x {length}: {attention_megabytes(length, device):.0f} MB")
+    for training, count in zip((False, True), counts, strict=True):
+        windows = windows_of(options.workload, count if on_gpu else 2, mean_length, options.data)
+        race = Race(
+            name,
+            windows,
+            training,
+            device,
+            on_gpu and time.monotonic() - start < options.compile_seconds,
+        )
+        race.ours()
+        race.peers()
+    for length in (512, 1024, 2048) if on_gpu and mean_length == 512 else ():
+        print(
+            f"| 8 x {length} | forward | mix_attention | "
+            f"{attention_megabytes(length, device):.0f} MB | | |"
+        )
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@
 
 DATA holds ag_news/ and imdb/. fastcbm runs the steps of `train --recipe plain`. PyTorch gets bf16
 autocast, fused AdamW, sparse embedding updates and equal-length batches with no mask. Each runs in
-a process of its own, so that peak memory is its own, and they take turns.
+a process of its own, so that peak memory is its own, and they take turns. Memory is read after
+those typical steps, and again after the epoch's longest batch, which sets a whole run's peak.
 """
 
 import argparse
@@ -12,11 +13,11 @@ import multiprocessing
 import resource
 import statistics
 import time
-from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import count
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,6 +28,8 @@ from fastcbm.architecture import cut_windows
 from fastcbm.benchmarks.cases import DenseNetwork
 from fastcbm.config import ReadSettings, TrainSettings
 from fastcbm.records.reader import read_labelled
+from fastcbm.text.batch import Indices
+from fastcbm.training.batches import epoch_batches
 from fastcbm.training.loop import Loop
 from fastcbm.training.observer import Observer
 from fastcbm.training.preparation import Prepared, prepare
@@ -36,75 +39,100 @@ from fastcbm.training.start import starting_network
 CASES = [("ag_news", 32), ("ag_news", 64), ("imdb", 8), ("imdb", 32)]
 ROUNDS, ROUND_SECONDS = 3, 3.0
 
-Steps = Iterator[int]  # Takes a step, and gives its tokens.
+
+class Fastcbm:
+    def __init__(self, data: Prepared, threads: int) -> None:
+        self._data, self._loop = data, Loop(data, threads, Ranks(), Observer())
+
+    def step(self) -> int:
+        rows = self._loop.next_rows()
+        self._loop.advance()
+        return int(self._data.tokens.lengths[rows].sum())
+
+    def step_on(self, rows: Indices) -> None:
+        self._loop.next_rows = lambda: rows
+        self._loop.advance()
 
 
-def fastcbm_steps(data: Prepared, threads: int) -> Steps:
-    loop = Loop(data, threads, Ranks(), Observer())
-    while True:
-        rows = loop.next_rows()
-        loop.advance()
-        yield int(data.tokens.lengths[rows].sum())
+class PyTorch:
+    def __init__(self, data: Prepared, threads: int) -> None:
+        network = starting_network(data)
+        self._data, self._steps = data, count()
+        self._dense = DenseNetwork(network, torch.tensor(data.blank.weights["embeddings"]).float())
+        self._optimisers = (
+            torch.optim.AdamW(network.parameters(), fused=True),
+            torch.optim.SparseAdam([self._dense.embeddings]),
+        )
+        self._ids, self._length = self._flat(data.train)
 
+    def _flat(self, rows: Indices) -> tuple[torch.Tensor, int]:
+        """The ids, and the length with as much attention for each token as the texts need."""
+        windows = cut_windows(self._data.tokens.take(rows), self._data.blank.config.window_tokens)[
+            0
+        ]
+        return torch.from_numpy(windows.ids), round(
+            np.average(windows.lengths, weights=windows.lengths)
+        )
 
-def pytorch_steps(data: Prepared, threads: int) -> Steps:
-    network = starting_network(data)
-    dense = DenseNetwork(network, torch.tensor(data.blank.weights["embeddings"]).float())
-    optimisers = (
-        torch.optim.AdamW(network.parameters(), fused=True),
-        torch.optim.SparseAdam([dense.embeddings]),
-    )
-    size, texts = data.settings.batch_size, data.tokens.take(data.train)
-    # At this length it does as much attention for each token as the real texts ask of fastcbm.
-    lengths = cut_windows(texts, network.config.window_tokens)[0].lengths
-    length = round(np.average(lengths, weights=lengths))
-    for step in count():
-        ids = torch.tensor(texts.ids[step * size * length :][: size * length]).view(size, length)
+    def step(self) -> int:
+        tokens = self._data.settings.batch_size * self._length
+        self._learn(self._ids[next(self._steps) * tokens :][:tokens].view(-1, self._length))
+        return tokens
+
+    def step_on(self, rows: Indices) -> None:
+        ids, length = self._flat(rows)
+        self._learn(ids[: len(ids) // length * length].view(-1, length))
+
+    def _learn(self, ids: torch.Tensor) -> None:
         with torch.autocast("cpu", enabled=cpu.training_precision() == "bf16"):
-            logits = dense(ids.long())
-        functional.cross_entropy(logits, torch.randint(logits.shape[1], (size,))).backward()
-        for optimiser in optimisers:
+            logits = self._dense(ids.long())
+        functional.cross_entropy(logits, torch.randint(logits.shape[1], (len(ids),))).backward()
+        for optimiser in self._optimisers:
             optimiser.step()
             optimiser.zero_grad()
-        yield ids.numel()
+
+
+def peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 def serve(
-    make: Callable[[Prepared, int], Steps], path: Path, size: int, threads: int, pipe: Connection
+    kind: type[Fastcbm | PyTorch], path: Path, size: int, threads: int, pipe: Connection
 ) -> None:
-    """Answers each request with a round's tokens a second, and the peak megabytes so far."""
+    """Answers True with a round's tokens a second, and False with the two peaks of memory."""
     torch.set_num_threads(threads)
     settings = TrainSettings(recipe="plain", batch_size=size)
     with ExitStack() as files:
-        examples = read_labelled([path], ReadSettings())
-        steps = make(prepare(examples, None, settings, threads, files, None, Observer()), threads)
+        data = prepare(
+            read_labelled([path], ReadSettings()), None, settings, threads, files, None, Observer()
+        )
+        contender = kind(data, threads)
         while pipe.recv():
-            next(steps)
+            contender.step()
             start, tokens = time.perf_counter(), 0
             while (seconds := time.perf_counter() - start) < ROUND_SECONDS:
-                tokens += next(steps)
-            pipe.send((tokens / seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024))
+                tokens += contender.step()
+            pipe.send(tokens / seconds)
+        typical = peak_megabytes()
+        batches = epoch_batches(data.train, data.tokens.lengths, size, np.random.default_rng(0))
+        contender.step_on(max(batches, key=lambda rows: data.tokens.lengths[rows].sum()))
+        pipe.send(f"{typical:,.0f}, {peak_megabytes():,.0f}")
 
 
-def race(path: Path, size: int, threads: int) -> list[tuple[float, float]]:
+def race(path: Path, size: int, threads: int) -> str:
     context = multiprocessing.get_context("spawn")
     pipes = []
-    for make in (fastcbm_steps, pytorch_steps):
-        ours, theirs = context.Pipe()
-        context.Process(target=serve, args=(make, path, size, threads, theirs), daemon=True).start()
-        pipes.append(ours)
+    for kind in (Fastcbm, PyTorch):
+        near, far = context.Pipe()
+        context.Process(target=serve, args=(kind, path, size, threads, far), daemon=True).start()
+        pipes.append(near)
 
-    def run_round(pipe: Connection) -> tuple[float, float]:
-        pipe.send(True)
-        return pipe.recv()
+    def ask_each(request: bool) -> list[Any]:
+        return [pipe.send(request) or pipe.recv() for pipe in pipes]
 
-    rounds = [list(map(run_round, pipes)) for _ in range(1 + ROUNDS)][1:]
-    for pipe in pipes:
-        pipe.send(False)
-    return [
-        (statistics.median(rate for rate, _ in own), own[-1][1])
-        for own in zip(*rounds, strict=True)
-    ]
+    rounds = [ask_each(True) for _ in range(1 + ROUNDS)][1:]
+    ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+    return f"{ours:,.0f} | {theirs:,.0f} | {ours / theirs:.2f}x | {' | '.join(ask_each(False))}"
 
 
 def main() -> None:
@@ -117,11 +145,8 @@ def main() -> None:
     print("| Set | Batch | fastcbm tokens/s | PyTorch tokens/s | Ratio | fastcbm MB | PyTorch MB |")
     print("|---" * 7 + "|")
     for name, size in CASES:
-        (ours, our_peak), (theirs, their_peak) = race(
-            options.data / name / "train.jsonl.gz", size, options.threads
-        )
-        rates = f"{ours:,.0f} | {theirs:,.0f} | {ours / theirs:.2f}x"
-        print(f"| {name} | {size} | {rates} | {our_peak:,.0f} | {their_peak:,.0f} |", flush=True)
+        figures = race(options.data / name / "train.jsonl.gz", size, options.threads)
+        print(f"| {name} | {size} | {figures} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -4,13 +4,26 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <cstdio>
 #include <exception>
+#include <fstream>
+#include <string>
 
 namespace fastcbm {
 namespace {
 
+// For a child that loads this module only after the fork. Linux flags it in the ninth field.
+bool forked_without_exec() {
+  constexpr unsigned kForkedWithoutExec = 0x40;
+  std::string line;
+  std::getline(std::ifstream("/proc/self/stat"), line);
+  unsigned flags = 0;
+  std::sscanf(line.c_str() + (line.rfind(')') + 1), " %*c %*d %*d %*d %*d %*d %u", &flags);
+  return flags & kForkedWithoutExec;
+}
+
 // A forked child inherits OpenMP's pool without its threads, and would wait for them for ever.
-bool forked = false;
+bool forked = forked_without_exec();
 [[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
 }  // namespace

@@ -94,4 +94,4 @@ def seeded():
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("there is no GPU")
+        pytest.skip("needs a GPU, and `pytest -m gpu`")

@@ -1,5 +1,7 @@
 import multiprocessing
 import pickle
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -155,3 +157,19 @@ def test_threads_forks_and_pickles_share_a_model(model_path, example):
     with multiprocessing.get_context("fork").Pool(1) as pool:
         forked = pool.apply_async(classifier.predict_proba, [texts]).get(timeout=60)
     assert forked.tobytes() == expected.tobytes()
+
+
+def test_a_child_may_import_fastcbm_after_its_parent_used_torch_s_threads(model_path):
+    script = f"""
+import os, signal, torch
+torch.set_num_threads(2)
+torch.ones(1 << 22).sum()
+if not os.fork():
+    signal.alarm(30)
+    import fastcbm
+    classifier = fastcbm.load({str(model_path)!r}, threads=2)
+    print(classifier.predict(["my parcel delivery"])[0], flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert subprocess.check_output([sys.executable, "-P", "-c", script]) == b"delivery\n"

@@ -13,10 +13,7 @@ import fastcbm
 from fastcbm import gpu
 from fastcbm.ops.cuda import verdicts
 
-without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
 
-
-@without_gpu
 def test_without_a_gpu_auto_is_the_cpu_and_cuda_is_an_error(run, model_path):
     facts = json.loads(run("info", "--json", "-m", model_path).stdout)
     assert (facts["device"], facts["cuda_architectures"]) == ("cpu", gpu.architectures())
@@ -51,7 +48,9 @@ def card(monkeypatch, tmp_path):
             if card.outcomes[op] is None:
                 break
             output += f"{op}: {card.outcomes[op]}\n"
-        return SimpleNamespace(stdout=output.encode())
+        return SimpleNamespace(
+            stdout=output.encode(), stderr=b"Traceback\nRuntimeError: no memory\n"
+        )
 
     def usable():
         monkeypatch.setattr(verdicts, "_known", {})  # As in a new process.
@@ -80,7 +79,7 @@ def test_a_failed_kernel_is_not_used_and_the_verdict_is_remembered(card):
 
 def test_a_crash_costs_one_kernel_and_is_tried_again(card):
     card.outcomes["conv"] = None
-    with pytest.warns(UserWarning, match="crashed or hung"):
+    with pytest.warns(UserWarning, match=r"crashed or hung \(RuntimeError: no memory"):
         assert card.usable() == ["lstm", "mix_attention"]
     card.outcomes["conv"] = "passed"
     assert card.usable() == list(verdicts.OPS)

@@ -1,5 +1,6 @@
 """The torch ops: every gradient against the float64 reference, and torch's own checks."""
 
+import numpy as np
 import pytest
 import torch
 from kernel_cases import (
@@ -95,6 +96,18 @@ def test_the_fused_network_trains_as_the_reference_does():
     exact = network_gradients(network.double(), *inputs, ReferenceLayers)
     for actual, expected in zip(fused, exact, strict=True):
         assert_close(actual, expected, "fp32", slack=4)
+
+
+def test_a_window_that_repeats_has_the_gradient_of_one():
+    network, texts, embeddings = small_network()
+    once, twice = (
+        Batch(np.tile(texts.ids[:20], times), np.array([0, 20 * times])) for times in (1, 2)
+    )
+    gradients = [
+        network_gradients(network, text, embeddings, FusedLayers) for text in (twice, once)
+    ]
+    for actual, expected in zip(*gradients, strict=True):
+        assert_close(actual, expected.double(), "fp32")
 
 
 @training_precisions

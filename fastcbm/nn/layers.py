@@ -76,13 +76,19 @@ class TorchLayers(ABC):
         return torch.cat(list(parts))
 
     def segment_max(self, rows: Tensor, offsets: NDArray[np.int64]) -> Tensor:
-        return torch.segment_reduce(rows, "max", offsets=self._tensor(offsets))
+        return self._reduce(rows, offsets, "amax")
 
     def segment_sum(
         self, rows: Tensor, weights: NDArray[np.float64], offsets: NDArray[np.int64]
     ) -> Tensor:
-        weighted = rows * rows.new_tensor(weights)[:, None]
-        return torch.segment_reduce(weighted, "sum", offsets=self._tensor(offsets))
+        return self._reduce(rows * rows.new_tensor(weights)[:, None], offsets, "sum")
+
+    def _reduce(self, rows: Tensor, offsets: NDArray[np.int64], how: str) -> Tensor:
+        # `segment_reduce` gives a negative gradient in full to each of several equal maxima.
+        count = len(offsets) - 1
+        owners = self._tensor(np.repeat(np.arange(count), np.diff(offsets)))[:, None]
+        start = rows.new_full((count, rows.shape[1]), -1)  # Never equal to a ReLU's output.
+        return start.scatter_reduce(0, owners.expand_as(rows), rows, how, include_self=False)
 
     def _tensor(self, array: NDArray[Any]) -> Tensor:
         tensor = torch.tensor(array)

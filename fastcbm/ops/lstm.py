@@ -1,5 +1,6 @@
 """`fastcbm::lstm`: the Bi-LSTM with its directions added. `reference.lstm` is its definition."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -24,7 +25,12 @@ def covers(vectors: Tensor, hidden: int) -> bool:
 
 def on_reference(vectors: Tensor, rows: Tensor, offsets: Tensor, *weights: Tensor) -> Tensor:
     padded, mask = pad(vectors.index_select(0, rows), offsets)
-    return reference.lstm(padded, mask, *weights)[mask]
+    if not padded.is_cuda:
+        return reference.lstm(padded, mask, *weights)[mask]
+    # Autocast would run cuDNN in fp16 even when asked for bf16, and small gradients would vanish.
+    with torch.autocast("cuda", enabled=False), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "RNN module weights are not part")
+        return reference.lstm(padded.to(weights[0].dtype), mask, *weights)[mask]
 
 
 def fused(vectors: Tensor, rows: Tensor, offsets: Tensor, *weights: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
 """Scores on a GPU, through torch. Only a run that has chosen a GPU imports this."""
 
 import threading
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -18,6 +19,8 @@ from fastcbm.runtime.model import Model
 from fastcbm.text.batch import Batch
 
 TABLE_SHARE_OF_MEMORY = 0.25
+
+_cudnn_flags = threading.Lock()
 
 
 def current_gpu() -> torch.device:
@@ -73,7 +76,7 @@ class GpuScorer:
             len(embeddings) * row_bytes
             <= TABLE_SHARE_OF_MEMORY * torch.cuda.mem_get_info(device)[0]
         )
-        with self._autocast():
+        with self._precision():
             fused = conv.covers(
                 embeddings, model.config.conv_windows, model.config.channels
             ) and lstm.covers(embeddings, model.config.hidden)
@@ -89,8 +92,15 @@ class GpuScorer:
             self.run_texts = 64
         torch.cuda.synchronize(device)
 
-    def _autocast(self) -> AbstractContextManager[object]:
-        return torch.autocast(self._device.type, torch.bfloat16, enabled=self._low)
+    @contextmanager
+    def _precision(self) -> Iterator[None]:
+        if self._low:
+            with torch.autocast(self._device.type, torch.bfloat16):
+                yield
+        else:
+            # cuDNN would round to TF32. Its switch is the whole process's, hence the lock.
+            with _cudnn_flags, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+                yield
 
     def on_one_thread(self) -> Self:
         return self
@@ -98,5 +108,5 @@ class GpuScorer:
     def logits(self, texts: Batch) -> Floats:
         if not hasattr(self._local, "stream"):
             self._local.stream = torch.cuda.Stream(self._device)
-        with torch.cuda.stream(self._local.stream), torch.inference_mode(), self._autocast():
+        with torch.cuda.stream(self._local.stream), torch.inference_mode(), self._precision():
             return architecture.logits(self._layers, texts).cpu().numpy()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastcbm.config import Precision, RunSettings
+from fastcbm.config import DeviceChoice, Precision, RunSettings
 from fastcbm.runtime.engine import Engine
 from fastcbm.runtime.layers import Floats
 from fastcbm.runtime.model import Model
@@ -16,9 +16,11 @@ CHANGED_SCORE = 0.05
 _MAGNIFICATION = 8
 
 
-def small_engine(model: Model, precision: Precision, threads: int) -> Engine:
+def small_engine(
+    model: Model, precision: Precision, threads: int, device: DeviceChoice = "cpu"
+) -> Engine:
     """One that adds little to the memory that training already holds."""
-    return Engine(model, RunSettings(precision, threads, "cpu", cache_megabytes=32))
+    return Engine(model, RunSettings(precision, threads, device, cache_megabytes=32))
 
 
 def changed_share(model: Model, exact: Floats, rough: Floats) -> float:

@@ -164,7 +164,10 @@ class Loop:
     def _validate(self, weights: Weights) -> tuple[float, float, list[float]]:
         """The loss, the score and the thresholds."""
         objective, rows = self._data.objective, self._data.valid
-        engine = small_engine(self._model(weights), cpu.training_precision(), self._threads)
+        if self.trainer.optimiser.weights["embeddings"].is_cuda:
+            engine = small_engine(self._model(weights), "bf16", self._threads, "cuda")
+        else:
+            engine = small_engine(self._model(weights), cpu.training_precision(), self._threads)
         parts = np.array_split(rows, math.ceil(len(rows) / _VALID_ROWS_AT_ONCE))
         logits = np.concatenate(
             [engine.score_tokens(self._data.tokens.take(part)).logits for part in parts]

@@ -11,6 +11,7 @@ from torch import Tensor, distributed
 
 from fastcbm import gpu
 from fastcbm.config import RunSettings
+from fastcbm.errors import InputError
 
 _CPU = torch.device("cpu")
 
@@ -47,7 +48,12 @@ class Ranks:
 def training_device(settings: RunSettings) -> torch.device:
     if not gpu.is_chosen(settings.device):
         return _CPU
-    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", torch.cuda.current_device())))
+    index = int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
+    if index >= torch.cuda.device_count():
+        raise InputError(
+            "There are more processes than GPUs here. Start fewer, or use --device cpu."
+        )
+    return torch.device("cuda", index)
 
 
 @contextmanager

@@ -10,13 +10,21 @@ from fastcbm.ops.cuda import launch
 # A kernel chooses its own dtypes, and must not wait for the GPU: a CUDA graph could not hold it.
 
 
+def _in_fp32(a: Tensor, b: Tensor) -> Tensor:
+    """A product of 16-bit matrices, not rounded back: a sum over all tokens can overflow fp16."""
+    if not a.is_cuda:  # Under the shim.
+        return a.float() @ b.float()
+    return (torch.mm if a.dim() == 2 else torch.bmm)(a, b, out_dtype=torch.float32)
+
+
 def linear(
     x: Tensor, weight: Tensor, bias: Tensor | None, dtype: torch.dtype, out_dtype: torch.dtype
 ) -> Tensor:
     x, weight = x.to(dtype), weight.to(dtype)
-    return (x @ weight.T if bias is None else torch.addmm(bias.to(dtype), x, weight.T)).to(
-        out_dtype
-    )
+    if out_dtype == torch.float32:
+        product = _in_fp32(x, weight.T)
+        return product if bias is None else product.add_(bias)
+    return x @ weight.T if bias is None else torch.addmm(bias.to(dtype), x, weight.T)
 
 
 def conv(
@@ -53,7 +61,9 @@ def conv_backward(
 
     # A text's extra position has no output, so shifting by a row never mixes two texts.
     d_outputs, taps = d_maps[branches - deep :], second_weight.to(table.dtype)
-    d_weight = torch.stack([d_outputs.mT @ maps, d_outputs[:, :-1].mT @ maps[:, 1:]], 1)
+    d_weight = torch.stack(
+        [_in_fp32(d_outputs.mT, maps), _in_fp32(d_outputs[:, :-1].mT, maps[:, 1:])], 1
+    )
     d_deep = d_outputs @ taps[:, 0]
     d_deep[:, 1:].baddbmm_(d_outputs[:, :-1], taps[:, 1])
     torch.mul(d_deep, maps > 0, out=d_outputs)
@@ -62,7 +72,7 @@ def conv_backward(
     text_of = torch.searchsorted(offsets, tokens, right=True) - 1
     blocks = [(branch, 0, k) for branch, window in enumerate(windows) for k in range(window)]
     d_table = _table_gradient(d_maps, blocks, rows, text_of, offsets, table.new_empty(table.shape))
-    return d_table, d_maps.sum(1, dtype=torch.float32), d_weight.float()
+    return d_table, d_maps.sum(1, dtype=torch.float32), d_weight
 
 
 def _table_gradient(
@@ -132,10 +142,10 @@ def lstm_backward(
         weight,
         d_gates,
     )
-    d_weight = d_gates.permute(1, 2, 0) @ previous.transpose(0, 1)
+    d_weight = _in_fp32(d_gates.permute(1, 2, 0), previous.transpose(0, 1))
     source, d_table = d_gates.view(1, tokens, 8 * hidden), factors.new_empty(table_rows, 8 * hidden)
     blocks = [(0, gate * hidden, 0) for gate in range(8)]
-    return _table_gradient(source, blocks, rows, None, offsets, d_table), d_weight.float()
+    return _table_gradient(source, blocks, rows, None, offsets, d_table), d_weight
 
 
 def mix_attention(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -19,6 +20,7 @@ from fastcbm.records.files import open_output
 OPS = ("conv", "lstm", "mix_attention")
 PASSED = "passed"
 TIMEOUT_SECONDS = 300
+_CRASHED = "its self-check crashed or hung"
 
 _known: dict[int, dict[str, str]] = {}
 _lock = threading.Lock()
@@ -58,12 +60,12 @@ def _find(device: int) -> dict[str, str]:
 
     found = _self_check(device)
     # A crash may be the machine's, such as a full GPU, so only whole verdicts are remembered.
-    if len(found) == len(OPS):
+    if not any(verdict.startswith(_CRASHED) for verdict in found.values()):
         with suppress(OSError, InputError):
             cache.mkdir(parents=True, exist_ok=True)
             with open_output(path, overwrite=True) as file:
                 file.write(json.dumps(found).encode())
-    return {op: found.get(op, "its self-check crashed or hung") for op in OPS}
+    return found
 
 
 def _identity(device: int) -> str:
@@ -76,14 +78,16 @@ def _identity(device: int) -> str:
 def _self_check(device: int) -> dict[str, str]:
     """In processes of their own: one bad address would end all of this process's CUDA work."""
     found: dict[str, str] = {}
-    remaining = list(OPS)
-    while remaining:
+    while remaining := [op for op in OPS if op not in found]:
         command = [sys.executable, "-P", "-m", "fastcbm.ops.self_check", str(device), *remaining]
         try:
-            output = subprocess.run(command, capture_output=True, timeout=TIMEOUT_SECONDS).stdout
+            result = subprocess.run(command, capture_output=True, timeout=TIMEOUT_SECONDS)
+            output, errors = result.stdout, result.stderr.decode(errors="replace")
         except subprocess.TimeoutExpired as error:
-            output = error.stdout or b""
+            output, errors = error.stdout or b"", ""
         lines = (line.partition(": ") for line in output.decode().splitlines())
         found |= {op: verdict for op, _, verdict in lines if op in remaining}
-        remaining = [op for op in remaining if op not in found][1:]  # The first is what crashed.
+        for crashed in [op for op in remaining if op not in found][:1]:
+            causes = re.findall(r"^[\w.]*Error: .*", errors, re.MULTILINE)
+            found[crashed] = f"{_CRASHED} ({causes[-1]})" if causes else _CRASHED
     return found
