@@ -36,7 +36,7 @@ for case in (parity.conv_case, parity.lstm_case, parity.mix_attention_case):
     case(lengths).run(True, torch.bfloat16, device)
 narrow = parity.conv_case(lengths, channels=128), parity.lstm_case(lengths, 128)
 for case in (*narrow, parity.mix_attention_case(lengths, 4)):
-    case.run(True, torch.float16, device)
+    case.run(True, torch.float16 if device.type == "cuda" else torch.bfloat16, device)
 """
 
 

@@ -271,14 +271,18 @@ def main() -> None:
         torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
         torch.backends.cudnn.benchmark = True
         torch._dynamo.config.recompile_limit = 64
+    else:
+        torch.set_num_threads(1)
     *counts, mean_length = WORKLOADS[options.workload]
     is_real = options.data and (options.data / options.workload).is_dir()
     name = (
         f"{options.workload}, "
-        f"{'real' if is_real else 'synthetic'}{'' if on_gpu else ', 2 on the CPU'}"
+        f"{'real' if is_real else 'synthetic'}{'' if on_gpu else ', a trial on the CPU'}"
     )
     for training, count in zip((False, True), counts, strict=True):
-        windows = windows_of(options.workload, count if on_gpu else 2, mean_length, options.data)
+        windows = windows_of(options.workload, count, mean_length, options.data)
+        if not on_gpu:
+            windows = Batch(windows.ids[:20], np.array([0, 8, 20]))
         race = Race(
             name,
             windows,

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fastcbm import cpu, gpu
+from fastcbm import __version__, cpu, gpu
 from fastcbm.config import RunSettings, usable_cores
 from fastcbm.runtime.engine import resolve_precision
 from fastcbm.runtime.model import Model
@@ -25,10 +25,9 @@ def info(
 
     Example: fastcbm info -m model.fcbm
     """
-    from importlib.metadata import version
 
     facts: dict[str, Any] = {
-        "version": version("fastcbm"),
+        "version": __version__,
         "cpu_isa": cpu.build().isa,
         "supported_isas": cpu.supported_isas(),
         "fast_precisions": cpu.fast_precisions(),
