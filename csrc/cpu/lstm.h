@@ -47,7 +47,8 @@ FASTCBM_INLINE int64_t token_at(Texts texts, int64_t text, int direction, int64_
 enum LstmFactor { kToInput, kToForget, kToCandidate, kToOutput, kToCell, kForgotten };
 
 template <class P, bool Saving>
-void lstm_direction(const LstmCall& call, int direction, const int64_t* group, int active, float* out, bool adding) {
+void lstm_direction(const LstmCall& call, int direction, const int64_t* group, int active,
+                    float* out, bool adding) {
   using TableItem = typename P::TableItem;
   static thread_local Buffer<typename P::Item> states;
   static thread_local Buffer<float> cells;
@@ -149,7 +150,8 @@ void lstm(const LstmCall& call, int threads) {
   const LstmGroups groups(call.texts, threads);
   const auto run = [&](int64_t task, float* out, bool adding) {
     const int64_t first = groups.cuts[task / 2], count = groups.cuts[task / 2 + 1] - first;
-    const auto direction = call.factors ? lstm_direction<P, !P::kQuantised> : lstm_direction<P, false>;
+    const auto direction =
+        call.factors ? lstm_direction<P, !P::kQuantised> : lstm_direction<P, false>;
     direction(call, task % 2, &groups.order[first], count, out, adding);
   };
   if (threads == 1) {
@@ -161,7 +163,8 @@ void lstm(const LstmCall& call, int threads) {
   static thread_local Buffer<float> scratch;
   const int64_t size = call.texts.tokens() * call.hidden;
   float* const backward = scratch.reserve(size);
-  parallel_for(2 * groups.count(), threads, [&](int64_t task) { run(task, task % 2 ? backward : call.x, false); });
+  parallel_for(2 * groups.count(), threads,
+               [&](int64_t task) { run(task, task % 2 ? backward : call.x, false); });
   constexpr int64_t kBlock = 1 << 15;
   parallel_for(ceil_div(size, kBlock), threads, [&](int64_t block) {
     const int64_t end = std::min(size, (block + 1) * kBlock);
