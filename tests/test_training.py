@@ -64,7 +64,7 @@ def test_a_file_sorted_by_label_trains_as_well(tiny):
 def test_training_stops_early_and_keeps_the_best_weights(example, tiny, monkeypatch):
     def fit(epochs):
         scores = iter([0.5, 0.8, 0.7, 0.8, 0.6, 0.9])
-        losses = iter([0.9, 0.4, 0.5, 0.6, 0.7, 0.1])
+        losses = iter([0.9, 0.4, 0.3999, 0.6, 0.7, 0.1])
         monkeypatch.setattr(Loop, "_validate", lambda *_: (next(losses), next(scores), []))
         return fastcbm.Classifier(**tiny | {"epochs": epochs}).fit(*example).model
 

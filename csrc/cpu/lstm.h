@@ -83,8 +83,7 @@ void lstm_direction(const LstmCall& call, int direction, const int64_t* group, i
     }
 
     for (int turn = 0; turn < panels; ++turn) {
-      // Back and forth, so that each step starts on the weights that are still in the nearest
-      // cache.
+      // Back and forth, so that a step starts on the weights that the nearest cache still holds.
       const int index = step % 2 ? panels - 1 - turn : turn, unit = index * kLanes;
       const Panel panel = panel_at(weight, index * kPanelColumns);
       alignas(64) float sums[kLstmTexts][kPanelColumns];

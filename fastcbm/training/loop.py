@@ -63,9 +63,15 @@ class Loop:
         epochs = self.progress.epochs
         if not epochs:
             return False
-        lowest_loss = min(epochs, key=lambda epoch: epoch.valid_loss)
-        waited = len(epochs) - max(self._best_epoch().number, lowest_loss.number)
-        recipe = self._recipe
+        recipe, waited = self._recipe, 0
+        for before, epoch in enumerate(epochs[1:], 1):
+            score = (
+                max(earlier.valid_score for earlier in epochs[:before]) + recipe.least_score_gain
+            )
+            loss = min(earlier.valid_loss for earlier in epochs[:before]) * (
+                1 - recipe.least_loss_gain
+            )
+            waited = 0 if epoch.valid_score > score or epoch.valid_loss < loss else waited + 1
         stalled = (
             waited >= recipe.patience_epochs
             or waited * self._steps_per_epoch >= recipe.patience_steps

@@ -31,6 +31,9 @@ class Recipe:
     patience_epochs: int = 3
     patience_steps: int = 3000
     """Training stops when either has passed since the validation score or loss last improved."""
+    least_score_gain: float = 0.001
+    least_loss_gain: float = 0.005
+    """A smaller gain, in the score or as a share of the loss, does not count as improving."""
 
 
 RECIPES = {"plain": Recipe(), "default": Recipe(adversarial_step=0.03)}
