@@ -151,7 +151,7 @@ void conv_kernel(ConvCall call) {
 }
 
 // Backward, this writes d again and spreads each pooled gradient to its winner. What follows are
-// plain products, which torch does: on tensor cores they beat gathering G's rows for each text.
+// plain products, which torch does: gathering G's rows for each text would read far more.
 template <class T>
 FASTCBM_KERNEL(kThreads)
 void conv_backward_kernel(ConvCall call) {

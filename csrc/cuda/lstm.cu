@@ -8,7 +8,7 @@
 //
 // U is 512 KB at 256 units. The block keeps what fits in its registers and shared memory, and
 // reads the rest from L2 at each step. Several blocks could hold it all, but would then have to
-// exchange h at each step, which takes about as long and hangs unless all of them are resident.
+// exchange h at each step, which has its own latency and hangs unless all of them are resident.
 #include <algorithm>
 
 #include "cuda/common.cuh"

@@ -25,6 +25,8 @@ def race(
     times: dict[Name, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
-            call()  # Refills the caches, and outlasts the spinning threads of the one before.
+            # Refills the caches, and outlasts the spinning threads of the one before.
+            if min(times[name], default=0) < 1:
+                call()
             times[name].append(seconds_per_call(call, budget / rounds))
     return {name: statistics.median(values) for name, values in times.items()}

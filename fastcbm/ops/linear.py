@@ -1,7 +1,7 @@
 """`x @ weight.T + bias` on the kernels' own tiles.
 
-On the CPU it is a fifth faster than torch's in bf16, casts the weights as it packs them, and
-compiles nothing when the number of rows changes, as it does at every step.
+Unlike torch's bf16 product on the CPU, it casts the weights as it packs them, and compiles nothing
+when the number of rows changes, as it does at every step.
 """
 
 from typing import Any

@@ -134,7 +134,7 @@ class NativeLayers:
 
 
 def _reduce_segments(operation: np.ufunc, rows: Floats, offsets: NDArray[np.int64]) -> Floats:
-    # `reduceat` walks down columns, and takes ten times as long.
+    # Most texts are one window, and need only the copy.
     reduced = rows[offsets[:-1]]
     for segment in np.flatnonzero(np.diff(offsets) > 1):
         operation.reduce(rows[offsets[segment] : offsets[segment + 1]], out=reduced[segment])

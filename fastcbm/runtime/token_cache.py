@@ -57,7 +57,7 @@ class TokenCache:
         self.release()
         with self._changed:
             while np.count_nonzero(missing := (rows := self._row_of.take(ids)) < 0):
-                # np.unique would import numpy.ma, which takes as long as loading the model.
+                # np.unique would import numpy.ma, and slow the start.
                 tokens = np.fromiter(set(ids[missing].tolist()), np.int32)
                 if self._make_room(len(tokens), keep=rows[~missing]):
                     self._fill(tokens, threads)

@@ -28,7 +28,7 @@ Loss = Callable[[Tensor, NDArray[np.int64]], Tensor]
 def dropout_mask(
     shape: tuple[int, int], share: float, rng: np.random.Generator, like: Tensor
 ) -> Tensor:
-    """A byte for each value is fine enough, and ten times faster than torch's draw."""
+    """A byte for each value is fine enough, and far fewer random bits than torch draws."""
     size, dropped = shape[0] * shape[1], round(256 * share)
     draws = rng.bit_generator.random_raw(-(-size // 8)).view(np.uint8)[:size].reshape(shape)
     return (
