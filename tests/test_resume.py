@@ -12,6 +12,9 @@ import pytest
 import fastcbm
 from fastcbm.example import EXAMPLE_PATH
 
+# The portable build trains in fp32, so that only the order of sums differs between ranks.
+RANK_ENVIRONMENT = {"FASTCBM_ISA": "portable", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+
 # The command, with a signal sent from inside a given step and a checkpoint after every step.
 SIGNALLED = """
 import os, sys
@@ -88,33 +91,40 @@ def test_resuming_a_finished_run_does_nothing(run, arguments, unbroken, tmp_path
     assert path.stat().st_mtime_ns == written
 
 
-def test_two_gloo_processes_train_the_model_that_one_does(
-    run, arguments, model_path, example, tmp_path
-):
-    # fp32, so that only the order of sums differs. One batch has one text for two ranks.
-    environment = {"FASTCBM_ISA": "portable", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    arguments = [*arguments, "--batch-size", "49"]
-    run(*arguments, "-o", "one.fcbm", env=environment)
+def torchrun(folder, *command):
     with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    launcher = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-        f"--master-port={port}",
-    ]
-    command = [*launcher, "-m", "fastcbm", *arguments, "-o", "two.fcbm"]
+        address = "--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"
+    launcher = sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *address
     result = subprocess.run(
-        command,
-        cwd=tmp_path,
-        env=os.environ | environment,
+        [*launcher, *command],
+        cwd=folder,
+        env=os.environ | RANK_ENVIRONMENT,
         capture_output=True,
         text=True,
         timeout=200,
     )
     assert result.returncode == 0, result.stderr
+    return result
+
+
+def test_gloo_s_threads_end_before_the_interpreter_does(arguments, tmp_path):
+    (tmp_path / "threads.py").write_text(
+        "import atexit, pathlib, fastcbm.cli\n"
+        "names = lambda: pathlib.Path('/proc/self/task').glob('*/comm')\n"
+        "atexit.register(lambda: print(*(name.read_text() for name in names())))\n"
+        "fastcbm.cli.main()\n"
+    )
+    threads = torchrun(tmp_path, "threads.py", *arguments).stdout
+    assert "python" in threads
+    assert "gloo" not in threads
+
+
+def test_two_gloo_processes_train_the_model_that_one_does(
+    run, arguments, model_path, example, tmp_path
+):
+    arguments = [*arguments, "--batch-size", "49"]  # The last batch has one text for two ranks.
+    run(*arguments, "-o", "one.fcbm", env=RANK_ENVIRONMENT)
+    result = torchrun(tmp_path, "-m", "fastcbm", *arguments, "-o", "two.fcbm")
     assert result.stderr.count("Epoch  1") == 1
 
     paths = model_path, tmp_path / "one.fcbm", tmp_path / "two.fcbm"

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 
 import torch
 import xxhash
@@ -11,7 +12,7 @@ from torch import Tensor, distributed
 
 from fastcbm import gpu
 from fastcbm.config import RunSettings
-from fastcbm.errors import InputError
+from fastcbm.errors import InputError, Interrupted
 
 _CPU = torch.device("cpu")
 
@@ -64,8 +65,16 @@ def launched_ranks(device: torch.device) -> Iterator[Ranks]:
         return
     if device.type == "cuda":
         torch.cuda.set_device(device)
+    # Imported later, as DistributedDataParallel would, this keeps the group in default arguments.
+    # Its threads would then outlive the interpreter, and may abort the process as it exits.
+    import_module("torch.distributed.nn.functional")
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
         yield Ranks(device, distributed.get_rank(), distributed.get_world_size())
+        # The others wait until the first has saved: `torchrun` ends all if one leaves badly.
+        distributed.barrier()
+    except Interrupted:
+        distributed.barrier()
+        raise
     finally:
         distributed.destroy_process_group()
