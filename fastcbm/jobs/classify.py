@@ -34,10 +34,8 @@ def classify_files(
 
     def label(engine: Engine, batch: RecordBatch) -> tuple[bytes, Tally]:
         lines.check_free(batch)
-        tokens = engine.model.tokenizer.encode(batch.texts(), engine.threads)
-        scores = engine.score_tokens(tokens)
-        without_text = len(tokens) - int(scores.has_tokens.sum())
-        return lines.of(batch, scores), Tally(len(tokens), without_text)
+        scores, records = engine.score(batch.texts()), len(batch.records)
+        return lines.of(batch, scores), Tally(records, records - int(scores.has_tokens.sum()))
 
     batches = read_batches(inputs, reading, False, engine.scorer.batch_bytes)
     with open_output(output, overwrite) as file:

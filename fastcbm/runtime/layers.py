@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from fastcbm import _C, architecture, cpu
 from fastcbm.architecture import Weights
 from fastcbm.config import NetworkConfig, Precision
+from fastcbm.records.reader import BATCH_BYTES
 from fastcbm.runtime.token_cache import TokenCache, empty_table
 from fastcbm.text.batch import Batch
 
@@ -31,7 +32,7 @@ class States(NamedTuple):
 
 class NativeLayers:
     run_texts = 1024  # Each holds some 15 KB of features, however short it is.
-    batch_bytes = 1 << 17  # Under a tenth of a second for one thread.
+    batch_bytes = BATCH_BYTES  # Under a tenth of a second for one thread.
 
     def __init__(
         self,

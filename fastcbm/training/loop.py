@@ -14,13 +14,13 @@ from fastcbm.text.batch import Batch, Indices
 from fastcbm.training.batches import bounded, epoch_batches
 from fastcbm.training.fidelity import SAMPLE_TEXTS, measure_changed_labels, small_engine
 from fastcbm.training.observer import Observer
-from fastcbm.training.optimiser import AVERAGE_EVERY
 from fastcbm.training.preparation import Prepared
 from fastcbm.training.ranks import Ranks
 from fastcbm.training.recipes import RECIPES
 from fastcbm.training.start import starting_network
 from fastcbm.training.trainer import Trainer
 
+AVERAGE_EVERY = 16  # Steps between updates of the running average.
 _ORDER, _NOISE = 1, 2  # Streams of random numbers.
 _VALID_ROWS_AT_ONCE = 4096
 _DIVERGED = (
@@ -60,18 +60,14 @@ class Loop:
 
     @property
     def finished(self) -> bool:
-        epochs = self.progress.epochs
-        if not epochs:
-            return False
-        recipe, waited = self._recipe, 0
-        for before, epoch in enumerate(epochs[1:], 1):
-            score = (
-                max(earlier.valid_score for earlier in epochs[:before]) + recipe.least_score_gain
-            )
-            loss = min(earlier.valid_loss for earlier in epochs[:before]) * (
-                1 - recipe.least_loss_gain
-            )
-            waited = 0 if epoch.valid_score > score or epoch.valid_loss < loss else waited + 1
+        epochs, recipe = self.progress.epochs, self._recipe
+        best_score, least_loss, waited = -math.inf, math.inf, 0
+        for epoch in epochs:
+            scores_more = epoch.valid_score > best_score + recipe.least_score_gain
+            loses_less = epoch.valid_loss < least_loss * (1 - recipe.least_loss_gain)
+            waited = 0 if scores_more or loses_less else waited + 1
+            best_score = max(best_score, epoch.valid_score)
+            least_loss = min(least_loss, epoch.valid_loss)
         stalled = (
             waited >= recipe.patience_epochs
             or waited * self._steps_per_epoch >= recipe.patience_steps

@@ -7,7 +7,6 @@ from fastcbm.nn.network import Network
 from fastcbm.training.recipes import Recipe
 
 BETAS, EPSILON = (0.9, 0.999), 1e-8
-AVERAGE_EVERY = 16
 
 
 class Optimiser:
