@@ -15,6 +15,16 @@ from fastcbm.example import EXAMPLE_PATH
 # The portable build trains in fp32, so that only the order of sums differs between ranks.
 RANK_ENVIRONMENT = {"FASTCBM_ISA": "portable", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 
+THREADS_AFTER_THE_JOB = """
+import atexit, pathlib, fastcbm.cli
+from fastcbm.training.trainer import Trainer
+kept, start = [], Trainer.__init__
+Trainer.__init__ = lambda self, *arguments: kept.append(self) or start(self, *arguments)
+names = lambda: pathlib.Path("/proc/self/task").glob("*/comm")
+atexit.register(lambda: print("threads:", *(name.read_text() for name in names())))
+fastcbm.cli.main()
+"""
+
 # The command, with a signal sent from inside a given step and a checkpoint after every step.
 SIGNALLED = """
 import os, sys
@@ -107,15 +117,10 @@ def torchrun(folder, *command):
     return result
 
 
-def test_gloo_s_threads_end_before_the_interpreter_does(arguments, tmp_path):
-    (tmp_path / "threads.py").write_text(
-        "import atexit, pathlib, fastcbm.cli\n"
-        "names = lambda: pathlib.Path('/proc/self/task').glob('*/comm')\n"
-        "atexit.register(lambda: print(*(name.read_text() for name in names())))\n"
-        "fastcbm.cli.main()\n"
-    )
+def test_gloo_s_threads_end_with_the_job_though_its_trainer_lives_on(arguments, tmp_path):
+    (tmp_path / "threads.py").write_text(THREADS_AFTER_THE_JOB)
     threads = torchrun(tmp_path, "threads.py", *arguments).stdout
-    assert "python" in threads
+    assert threads.count("threads:") == 2
     assert "gloo" not in threads
 
 

@@ -36,7 +36,7 @@ def bert(minilm):
     theirs = Library(models.WordPiece(vocabulary, unk_token=UNKNOWN, max_input_chars_per_word=100))
     theirs.normalizer = normalizers.BertNormalizer(lowercase=True)
     theirs.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-    return ours, theirs.compile()
+    return ours, theirs
 
 
 def assert_matches_library(bert, texts):

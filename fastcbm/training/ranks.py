@@ -1,14 +1,16 @@
 """The processes of a `torchrun` job. Outside one there is a single rank, and all this is free."""
 
 import os
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 
 import torch
 import xxhash
-from torch import Tensor, distributed
+from torch import Tensor, distributed, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from fastcbm import gpu
 from fastcbm.config import RunSettings
@@ -22,11 +24,19 @@ class Ranks:
     device: torch.device = _CPU
     rank: int = 0
     count: int = 1
+    wrappers: list[DistributedDataParallel] = field(default_factory=list)
 
     @property
     def leads(self) -> bool:
         """Only the first rank shows progress and writes files."""
         return self.rank == 0
+
+    def parallel(self, network: nn.Module) -> DistributedDataParallel | None:
+        """The network with its gradients averaged over the ranks, until the job ends."""
+        if self.count == 1:
+            return None
+        self.wrappers.append(DistributedDataParallel(network))
+        return weakref.proxy(self.wrappers[-1])
 
     def sum_(self, values: Tensor) -> Tensor:
         if self.count > 1:
@@ -69,12 +79,16 @@ def launched_ranks(device: torch.device) -> Iterator[Ranks]:
     # Its threads would then outlive the interpreter, and may abort the process as it exits.
     import_module("torch.distributed.nn.functional")
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    ranks = Ranks(device, distributed.get_rank(), distributed.get_world_size())
     try:
-        yield Ranks(device, distributed.get_rank(), distributed.get_world_size())
+        yield ranks
         # The others wait until the first has saved: `torchrun` ends all if one leaves badly.
         distributed.barrier()
     except Interrupted:
         distributed.barrier()
         raise
     finally:
+        # A wrapper that outlived the group would join gloo's threads while holding the GIL, which
+        # they need to free their last tensors: a deadlock.
+        ranks.wrappers.clear()
         distributed.destroy_process_group()

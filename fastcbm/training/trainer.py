@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.parallel import DistributedDataParallel
 
 from fastcbm import cpu
 from fastcbm.nn.layers import FusedLayers, TorchLayers
@@ -59,7 +58,7 @@ class Trainer:
         )
         self._fused_width = network.weights.output_weight.shape[1]
         self._network = network
-        self._parallel = DistributedDataParallel(network) if ranks.count > 1 else None
+        self._parallel = ranks.parallel(network)
 
     def step(
         self, number: int, rate: float, texts: Batch, loss_of: Loss, rng: np.random.Generator
