@@ -59,7 +59,7 @@ def best_peers(
     for batches in shapes:
         last, tokens = batches[-1], len(batches) * batches[0].size
         packed = Batch(last.ravel().astype(np.int32), np.arange(len(last) + 1) * last.shape[1])
-        expected = classifier.engine.score_tokens(packed).logits
+        expected = classifier.engine.network.logits(packed)
         for name, run in peer_runtimes.runners(
             dense, batches, options.threads, folder, options.avx2
         ):

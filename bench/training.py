@@ -34,6 +34,7 @@ from fastcbm.training.loop import Loop
 from fastcbm.training.observer import Observer
 from fastcbm.training.preparation import Prepared, prepare
 from fastcbm.training.ranks import Ranks
+from fastcbm.training.reading import TrainingData
 from fastcbm.training.start import starting_network
 
 CASES = [("ag_news", 32), ("ag_news", 64), ("imdb", 8), ("imdb", 32)]
@@ -63,7 +64,7 @@ class PyTorch:
             torch.optim.AdamW(network.parameters(), fused=True),
             torch.optim.SparseAdam([self._dense.embeddings]),
         )
-        self._ids, self._length = self._flat(data.train)
+        self._ids, self._length = self._flat(data.split.train)
 
     def _flat(self, rows: Indices) -> tuple[torch.Tensor, int]:
         """The ids, and the length with as much attention for each token as the texts need."""
@@ -101,10 +102,16 @@ def serve(
 ) -> None:
     """Answers True with a round's tokens a second, and False with the two peaks of memory."""
     torch.set_num_threads(threads)
-    settings = TrainSettings(recipe="plain", batch_size=size)
+    settings = TrainSettings(arch="cbm", recipe="plain", batch_size=size)
     with ExitStack() as files:
         data = prepare(
-            read_labelled([path], ReadSettings()), None, settings, threads, files, None, Observer()
+            TrainingData(read_labelled([path], ReadSettings())),
+            settings,
+            threads,
+            Ranks().device,
+            files,
+            None,
+            Observer(),
         )
         contender = kind(data, threads)
         while pipe.recv():
@@ -114,7 +121,9 @@ def serve(
                 tokens += contender.step()
             pipe.send(tokens / seconds)
         typical = peak_megabytes()
-        batches = epoch_batches(data.train, data.tokens.lengths, size, np.random.default_rng(0))
+        batches = epoch_batches(
+            data.split.train, data.tokens.lengths, size, np.random.default_rng(0)
+        )
         contender.step_on(max(batches, key=lambda rows: data.tokens.lengths[rows].sum()))
         pipe.send(f"{typical:,.0f}, {peak_megabytes():,.0f}")
 

@@ -11,7 +11,7 @@ from fastcbm.jobs.classify import PREFIX, Tally, classify_files
 from fastcbm.records.files import STANDARD_STREAM, check_writable
 
 from . import options
-from .render import counted, say
+from .render import counted, say, sent_on
 
 
 def classify(
@@ -24,6 +24,8 @@ def classify(
     ] = STANDARD_STREAM,
     text_fields: options.TextFields = None,
     prefix: Annotated[str, typer.Option(help="The start of the two new fields' names.")] = PREFIX,
+    fast: options.Fast = RunSettings.fast,
+    network_share: options.NetworkShare = RunSettings.network_share,
     precision: options.Precision = RunSettings.precision,
     threads: options.Threads = RunSettings.threads,
     device: options.Device = RunSettings.device,
@@ -35,7 +37,14 @@ def classify(
     """
     start = time.perf_counter()
     check_writable(output, overwrite, [*files, model])
-    engine = fastcbm.load(model, precision=precision, threads=threads, device=device).engine
+    engine = fastcbm.load(
+        model,
+        precision=precision,
+        threads=threads,
+        device=device,
+        fast=fast,
+        network_share=network_share,
+    ).engine
     live = sys.stderr.isatty() and output != STANDARD_STREAM
 
     def status(tally: Tally) -> str:
@@ -57,3 +66,5 @@ def classify(
     empty = f" {tally.without_text:,} had no text and got null." if tally.without_text else ""
     where = "the GPU" if engine.on_gpu else counted(engine.threads, "thread")
     say(f"Classified {status(tally)}, in {engine.precision} on {where}.{empty}")
+    if engine.threshold is not None:
+        say(sent_on(tally.by_network, tally.records - tally.without_text))

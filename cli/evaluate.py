@@ -10,7 +10,7 @@ from fastcbm.evaluation import metrics
 from fastcbm.records.reader import read_batches
 
 from . import options
-from .render import counted, print_table, say
+from .render import counted, print_table, say, sent_on
 
 _FORMATS = {
     "accuracy": ("Accuracy", ".2%"),
@@ -27,6 +27,8 @@ def evaluate(
     model: options.ModelPath = options.MODEL_PATH,
     text_fields: options.TextFields = None,
     label_field: options.LabelField = ReadSettings.label_field,
+    fast: options.Fast = RunSettings.fast,
+    network_share: options.NetworkShare = RunSettings.network_share,
     precision: options.Precision = RunSettings.precision,
     threads: options.Threads = RunSettings.threads,
     device: options.Device = RunSettings.device,
@@ -36,7 +38,14 @@ def evaluate(
 
     Example: fastcbm evaluate test.jsonl --json
     """
-    engine = fastcbm.load(model, precision=precision, threads=threads, device=device).engine
+    engine = fastcbm.load(
+        model,
+        precision=precision,
+        threads=threads,
+        device=device,
+        fast=fast,
+        network_share=network_share,
+    ).engine
     batches = read_batches(files, options.read_settings(text_fields, label_field), labelled=True)
     result = metrics.evaluate(engine, ((batch.texts(), batch.labels()) for batch in batches))
     if as_json:
@@ -48,6 +57,8 @@ def evaluate(
         for name, value in result.figures.items()
     ]
     print_table([("Records", f"{result.records:,}"), *figures, ("Scored in", engine.precision)])
+    if engine.threshold is not None:
+        say(sent_on(result.by_network, result.records - result.without_text))
     if result.without_label:
         say(f"Left out {counted(result.without_label, 'record')} with no label.")
     if result.without_text:

@@ -7,9 +7,9 @@ import typer
 
 from fastcbm import __version__, cpu, gpu
 from fastcbm.config import RunSettings, usable_cores
-from fastcbm.runtime.engine import resolve_precision
 from fastcbm.runtime.model import Model
 from fastcbm.runtime.model_file import load_model
+from fastcbm.runtime.network import resolve_precision
 
 from . import options
 from .render import print_table
@@ -39,7 +39,7 @@ def info(
     if as_json:
         print(json.dumps(facts))
     else:
-        print_table((name, _plain(value)) for name, value in facts.items())
+        print_table((name, _plain(value)) for name, value in facts.items() if value is not None)
 
 
 def _live_path() -> dict[str, Any]:
@@ -60,12 +60,16 @@ def _live_path() -> dict[str, Any]:
 def _describe(model: Model) -> dict[str, Any]:
     return {
         "arch": model.arch,
-        "network": asdict(model.config),
+        "network": asdict(model.config) if model.has_network else None,
+        "ngram_features": model.ngrams and len(model.ngrams.keys),
+        "teacher": model.training.teacher,
         "embeddings": model.training.embeddings,
         "vocabulary": len(model.tokenizer.tokens),
         "task": model.task,
         "labels": model.labels,
-        "validation": {model.training.metric: model.training.best.valid_score},
+        "validation": {model.training.metric: model.training.valid_score}
+        | {f"{branch} alone": score for branch, score in model.training.branch_scores.items()},
+        "fast_network_share": model.cascade and model.cascade.safe_share,
         "changed_labels": model.changed_labels,
         "auto_precision": resolve_precision(model, RunSettings()),
     }

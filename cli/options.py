@@ -27,6 +27,12 @@ Threads = Annotated[int | None, typer.Option(help="Threads to use.", show_defaul
 Device = Annotated[
     DeviceChoice, typer.Option(help="auto: a GPU if there is one that torch can use.")
 ]
+Fast = Annotated[
+    bool, typer.Option("--fast", help="Let the n-gram branch answer the texts that it is sure of.")
+]
+NetworkShare = Annotated[
+    float | None, typer.Option(help="Send only about this share, from 0 to 1, on to the network.")
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 

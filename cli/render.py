@@ -12,6 +12,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def sent_on(sent: int, texts: int) -> str:
+    return f"The network took {sent:,} of {counted(texts, 'text')} ({sent / max(1, texts):.1%})."
+
+
 def print_table(
     rows: Iterable[Iterable[str]], header: Iterable[str] = (), stderr: bool = False
 ) -> None:

@@ -5,20 +5,22 @@ from typing import Annotated
 import typer
 
 from fastcbm.config import (
+    DEFAULT_ARCH,
     Arch,
     ClassWeights,
     ReadSettings,
     RecipeName,
     RunSettings,
+    Size,
     TaskChoice,
     TrainSettings,
 )
 from fastcbm.errors import Interrupted
 from fastcbm.example import EXAMPLE_PATH
 from fastcbm.records.files import check_readable, check_writable
-from fastcbm.records.reader import read_labelled
-from fastcbm.runtime.engine import resolve_precision
+from fastcbm.records.reader import read_labelled, read_texts
 from fastcbm.runtime.model import Model
+from fastcbm.runtime.network import resolve_precision
 
 from . import options
 from .render import print_table, say
@@ -37,12 +39,26 @@ def train(
     valid: Annotated[
         Path | None, typer.Option(help="Validation records.", show_default="a tenth of the data")
     ] = None,
-    arch: Annotated[Arch, typer.Option(help="The architecture.")] = TrainSettings.arch,
+    arch: Annotated[
+        Arch | None,
+        typer.Option(
+            help="cbm is the paper's network, and ngram trains in seconds.",
+            show_default=DEFAULT_ARCH,
+        ),
+    ] = TrainSettings.arch,
+    size: Annotated[Size, typer.Option(help="small: a network half as wide.")] = TrainSettings.size,
     embeddings: Annotated[
         str,
         typer.Option(help="minilm, none, a word-vector file, or a BERT-style hub model or folder."),
     ] = TrainSettings.embeddings,
     init: Annotated[Path | None, typer.Option(help="A trained model to go on from.")] = None,
+    teacher: Annotated[
+        str | None, typer.Option(help="A Hugging Face model's id or folder, to learn from.")
+    ] = None,
+    unlabelled: Annotated[
+        list[Path] | None,
+        typer.Option(help="Records for the teacher to label. Repeat it for several files."),
+    ] = None,
     task: Annotated[
         TaskChoice, typer.Option(help="auto: multi-label where labels are lists.")
     ] = TrainSettings.task,
@@ -80,6 +96,8 @@ def train(
     start = time.perf_counter()
     settings = TrainSettings(
         arch=arch,
+        size=size,
+        teacher=teacher,
         embeddings=embeddings,
         epochs=epochs,
         batch_size=batch_size,
@@ -92,30 +110,31 @@ def train(
     )
     running = RunSettings(threads=threads, device=device)
     reading = options.read_settings(text_fields, label_field)
-    if not data:
+    if not (data or teacher or unlabelled):
         say("No data given: training on the built-in example of model-labelled support messages.")
         data = [EXAMPLE_PATH]
-    inputs = [*data, *filter(None, [valid, init])]
+    inputs = [*(data or []), *(unlabelled or []), *filter(None, [valid, init])]
     for path in inputs:
         check_readable(path)
     check_writable(output, overwrite or resume, [*inputs, Path(embeddings)], streams=False)
 
+    from fastcbm.training.reading import TrainingData
     from fastcbm.training.run import train_to_file
 
     from .train_display import TrainDisplay
 
-    examples, held_out = (
-        read_labelled(data, reading),
+    sources = TrainingData(
+        read_labelled(data, reading) if data else None,
         read_labelled([valid], reading) if valid else None,
+        read_texts(unlabelled, reading) if unlabelled else None,
     )
     try:
         with TrainDisplay() as display:
             model = train_to_file(
-                examples,
+                sources,
                 output,
                 settings,
                 running,
-                held_out,
                 display,
                 resume=resume,
                 overwrite=overwrite,
@@ -128,17 +147,29 @@ def train(
 
 
 def _summarise(model: Model, path: Path, seconds: float) -> None:
-    record, best = model.training, model.training.best
-    precision = resolve_precision(model, RunSettings())
-    changed = model.changed_labels.get(precision)
-    fidelity = "" if changed is None else f", changing about {changed:.2%} of fp32's answers"
+    record = model.training
     labels = f", {len(model.labels):,} labels" if model.labels else ""
-    epoch = f"at epoch {best.number} of {len(record.epochs)}"
+    texts = f"{record.train_texts:,} for training, {record.valid_texts:,} for validation"
+    if record.unlabelled_texts:
+        texts += f"; the teacher labelled {record.unlabelled_texts:,}"
     rows = [
         ("Model", f"{path}: {model.arch}, {model.task}{labels}"),
-        ("Texts", f"{record.train_texts:,} for training, {record.valid_texts:,} for validation"),
-        (f"Validation {record.metric}", f"{best.valid_score:.2%}, {epoch}"),
-        ("Classifies in", precision + fidelity),
-        ("Time", f"{seconds:,.0f} s"),
+        ("Texts", texts),
+        (f"Validation {record.metric}", f"{record.valid_score:.2%}"),
     ]
-    print_table(rows, stderr=True)
+    if record.teacher_score is not None:
+        rows.append(("  the teacher", f"{record.teacher_score:.2%}"))
+    if model.has_network:
+        if model.ngrams:
+            rows.append(("  n-gram branch alone", f"{record.branch_scores['ngram']:.2%}"))
+        epoch = f"at epoch {record.best.number} of {len(record.epochs)}"
+        precision = resolve_precision(model, RunSettings())
+        changed = model.changed_labels.get(precision)
+        fidelity = "" if changed is None else f", changing about {changed:.2%} of fp32's answers"
+        rows.append(("  network alone", f"{record.branch_scores['network']:.2%}, {epoch}"))
+        rows.append(("Classifies in", precision + fidelity))
+    if model.cascade:
+        rows.append(
+            ("With --fast", f"the network takes {model.cascade.safe_share:.0%} of the texts")
+        )
+    print_table([*rows, ("Time", f"{seconds:,.0f} s")], stderr=True)

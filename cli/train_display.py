@@ -1,5 +1,6 @@
 """Training's progress: a live bar in a terminal, and a line for each epoch anywhere."""
 
+import time
 from typing import Self
 
 from rich import progress
@@ -26,7 +27,7 @@ class TrainDisplay(Observer):
             disable=not self._console.is_terminal,
         )
         self._task = self._progress.add_task("Starting", total=None)
-        self._epoch = 0
+        self._epoch, self._next_line = 0, 0.0
 
     def __enter__(self) -> Self:
         self._progress.start()
@@ -39,8 +40,14 @@ class TrainDisplay(Observer):
         self._progress.remove_task(self._task)
         self._task = self._progress.add_task(description, total=total)
 
-    def stage(self, description: str) -> None:
-        self._restart(description, None)
+    def stage(self, description: str, done: int = 0, total: int | None = None) -> None:
+        if not done:
+            self._restart(description, total)
+        self._progress.update(self._task, completed=done)
+        # These stages can take hours, and a log has no bar.
+        if total and self._progress.disable and (not done or time.monotonic() > self._next_line):
+            self._console.print(f"{description}: {done:,} of {total:,}")
+            self._next_line = time.monotonic() + 60
 
     def note(self, message: str) -> None:
         self._console.print(message, style="yellow")

@@ -27,6 +27,47 @@ def encode(
     splitter: Splitter, vocabulary: Vocabulary, texts: tuple[str, ...], threads: int, /
 ) -> tuple[_Rows, _Offsets]: ...
 
+NGRAM_BLOCK: int
+NGRAM_FEATURE_BITS: int
+
+def ngram_keys(
+    splitter: Splitter, texts: tuple[str, ...], threads: int, /
+) -> tuple[NDArray[np.uint64], _Offsets]:
+    """Each text's distinct features."""
+
+class NgramVectoriser:
+    def __init__(self, keys: NDArray[np.uint64], idf: _Floats, /) -> None: ...
+    def apply(
+        self, splitter: Splitter, texts: tuple[str, ...], threads: int, /
+    ) -> tuple[_Rows, _Offsets]: ...
+
+class NgramScorer:
+    def __init__(
+        self,
+        keys: NDArray[np.uint64],
+        idf: _Floats,
+        starts: _Rows,
+        blocks: _Rows,
+        weights: _Items,
+        bias: _Floats,
+        /,
+    ) -> None: ...
+    def apply(
+        self, splitter: Splitter, texts: tuple[str, ...], threads: int, /
+    ) -> tuple[_Floats, _Floats]: ...
+
+def descend(
+    terms: _Rows,
+    offsets: _Offsets,
+    rows: _Offsets,
+    targets: _Floats,
+    duals: _Floats,
+    coefficients: _Floats,
+    cost: float,
+    hinge: bool,
+    /,
+) -> float: ...
+
 class Kernels:
     table_item_bytes: int
 

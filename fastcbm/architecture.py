@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fastcbm.config import NetworkConfig
+from fastcbm.config import Arch, NetworkConfig
 from fastcbm.text.batch import Batch, offsets_of
 
 Weights = dict[str, NDArray[Any]]
@@ -14,6 +14,14 @@ Weights = dict[str, NDArray[Any]]
 Array = TypeVar("Array")
 Tokens = TypeVar("Tokens")
 States = TypeVar("States")
+
+
+def has_network(arch: Arch) -> bool:
+    return arch != "ngram"
+
+
+def has_ngrams(arch: Arch) -> bool:
+    return arch.endswith("ngram")
 
 
 class Layers(Protocol[Array, Tokens, States]):

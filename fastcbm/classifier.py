@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
-from itertools import islice, zip_longest
+from itertools import chain, islice, zip_longest
 from typing import Any, Self, cast
 
 import numpy as np
@@ -17,6 +17,7 @@ from fastcbm.config import (
     PrecisionChoice,
     RecipeName,
     RunSettings,
+    Size,
     TaskChoice,
     TrainSettings,
 )
@@ -37,22 +38,27 @@ class Classifier:
     def __init__(
         self,
         *,
-        arch: Arch = TrainSettings.arch,
+        arch: Arch | None = TrainSettings.arch,
+        size: Size = TrainSettings.size,
         embeddings: str | os.PathLike[str] = TrainSettings.embeddings,
         epochs: int = TrainSettings.epochs,
         batch_size: int | None = TrainSettings.batch_size,
         learning_rate: float = TrainSettings.learning_rate,
         seed: int = TrainSettings.seed,
-        network: NetworkConfig = TrainSettings.network,
+        network: NetworkConfig | None = TrainSettings.network,
         task: TaskChoice = TrainSettings.task,
         recipe: RecipeName = TrainSettings.recipe,
         class_weights: ClassWeights = TrainSettings.class_weights,
         init: str | os.PathLike[str] | None = TrainSettings.init,
+        teacher: str | os.PathLike[str] | None = TrainSettings.teacher,
         precision: PrecisionChoice = RunSettings.precision,
         threads: int | None = RunSettings.threads,
         device: DeviceChoice = RunSettings.device,
+        fast: bool = RunSettings.fast,
+        network_share: float | None = RunSettings.network_share,
     ) -> None:
         self.arch = arch
+        self.size = size
         self.embeddings = embeddings
         self.epochs = epochs
         self.batch_size = batch_size
@@ -63,20 +69,28 @@ class Classifier:
         self.recipe = recipe
         self.class_weights = class_weights
         self.init = init
+        self.teacher = teacher
         self.precision = precision
         self.threads = threads
         self.device = device
+        self.fast = fast
+        self.network_share = network_share
         self._model: Model | None = None
         self._running: tuple[object, Engine] | None = None
 
     def fit(
         self,
         texts: Iterable[object],
-        labels: Iterable[object],
+        labels: Iterable[object] | None = None,
         *,
         valid: tuple[Iterable[object], Iterable[object]] | None = None,
+        unlabelled: Iterable[object] | None = None,
     ) -> Self:
-        """Train a new model. Rows without a text or a label are skipped."""
+        """Train a new model. Rows without a text or a label are skipped.
+
+        A `teacher` labels `unlabelled`, and `texts` too if there are no `labels`.
+        """
+        from fastcbm.training.reading import TrainingData
         from fastcbm.training.run import train
 
         given: dict[str, Any] = {
@@ -87,15 +101,14 @@ class Classifier:
         }
         if not (valid is None or (isinstance(valid, tuple | list) and len(valid) == 2)):
             raise InputError("valid must be a pair: (texts, labels).")
-        valid_examples = _examples(*valid) if valid else None
-        return self._adopt(
-            train(
-                _examples(texts, labels),
-                TrainSettings(**given),
-                self._run_settings(),
-                valid_examples,
-            )
+        parts = [] if unlabelled is None else [_items(unlabelled, "unlabelled")]
+        parts += [_items(texts, "texts")] if labels is None else []
+        data = TrainingData(
+            None if labels is None else _examples(texts, labels),
+            _examples(*valid) if valid else None,
+            map(clean_text, chain(*parts)) if parts else None,
         )
+        return self._adopt(train(data, TrainSettings(**given), self._run_settings()))
 
     def predict(self, texts: Iterable[object]) -> NDArray[Any]:
         """Each text's likeliest label; in multi-label a list, and in regression a number."""
@@ -123,14 +136,20 @@ class Classifier:
 
     @property
     def engine(self) -> Engine:
-        """What scores texts, with the present `precision`, `threads` and `device`."""
-        key = self.precision, self.threads, self.device
+        """What scores texts, with the present settings."""
+        key = self.precision, self.threads, self.device, self.fast, self.network_share
         if self._running is None or self._running[0] != key:
             self._running = key, Engine(self.model, self._run_settings())
         return self._running[1]
 
     def _run_settings(self) -> RunSettings:
-        return RunSettings(self.precision, cast(int | None, plain(self.threads)), self.device)
+        return RunSettings(
+            self.precision,
+            cast(int | None, plain(self.threads)),
+            self.device,
+            fast=self.fast,
+            network_share=cast(float | None, plain(self.network_share)),
+        )
 
     def _adopt(self, model: Model) -> Self:
         self._model, self._running = model, None
@@ -190,6 +209,8 @@ def load(
     precision: PrecisionChoice = RunSettings.precision,
     threads: int | None = RunSettings.threads,
     device: DeviceChoice = RunSettings.device,
+    fast: bool = RunSettings.fast,
+    network_share: float | None = RunSettings.network_share,
 ) -> Classifier:
     """Open a model file, with neither torch nor a network."""
 
@@ -202,5 +223,7 @@ def load(
         precision=precision,
         threads=threads,
         device=device,
+        fast=fast,
+        network_share=network_share,
     )
     return classifier._adopt(model)

@@ -3,11 +3,13 @@
 import math
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, get_args
 
 from fastcbm.errors import InputError
 
-Arch = Literal["cbm"]
+Arch = Literal["cbm+ngram", "cbm", "ngram"]
+Size = Literal["paper", "small"]
 Task = Literal["classification", "multi-label", "regression"]
 TaskChoice = Literal["auto", "classification", "multi-label", "regression"]
 RecipeName = Literal["default", "plain"]
@@ -16,6 +18,7 @@ DeviceChoice = Literal["auto", "cpu", "cuda"]
 Precision = Literal["fp32", "bf16", "int8"]
 PrecisionChoice = Literal["auto", "fp32", "bf16", "int8"]
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)
+DEFAULT_ARCH: Arch = "cbm+ngram"
 
 WIDTH_STEP = 16  # The floats in the widest vector register.
 MAX_THREADS = 1024
@@ -27,6 +30,10 @@ def usable_cores() -> int:
     if limit.isdecimal() and int(limit) > 0:
         return int(limit)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "fastcbm")
 
 
 def _check_range(name: str, value: float, least: float, most: float = math.inf) -> None:
@@ -68,6 +75,12 @@ class NetworkConfig:
         _check_range("window_tokens", self.window_tokens, 1, 4096)
 
 
+SIZES: dict[Size, NetworkConfig] = {
+    "paper": NetworkConfig(),
+    "small": NetworkConfig(channels=128, hidden=128, heads=4),  # The narrowest that CUDA covers.
+}
+
+
 @dataclass(frozen=True)
 class ReadSettings:
     """Where a record keeps its text and label."""
@@ -86,6 +99,10 @@ class RunSettings:
     device: DeviceChoice = "auto"
     cache_megabytes: int | None = None
     """For the rows of the first layer. None takes 192, or 24 for each thread if that is more."""
+    fast: bool = False
+    """Let the n-gram branch answer the texts that training found safe to leave to it."""
+    network_share: float | None = None
+    """Or send on the least sure texts: this share of them, on the validation set."""
 
     def __post_init__(self) -> None:
         _check_choice("precision", self.precision, get_args(PrecisionChoice))
@@ -93,6 +110,10 @@ class RunSettings:
         if self.device == "cuda" and self.precision == "int8":
             raise InputError("There is no int8 on a GPU. Use --precision bf16, or --device cpu.")
         _check_range("threads", self.thread_count, 1, MAX_THREADS)
+        if self.network_share is not None:
+            _check_range("network_share", self.network_share, 0.0, 1)
+            if self.fast:
+                raise InputError("--fast chooses the network's share. Give it or --network-share.")
 
     @property
     def cache_bytes(self) -> int:
@@ -107,7 +128,8 @@ class RunSettings:
 class TrainSettings:
     """How a model is trained."""
 
-    arch: Arch = "cbm"
+    arch: Arch | None = None
+    """None takes cbm+ngram, or that of `init`."""
     embeddings: str = "minilm"
     epochs: int = 30
     """An upper limit: training stops once the validation score no longer improves."""
@@ -115,16 +137,24 @@ class TrainSettings:
     """None takes 32, or 64 from 20,000 texts on."""
     learning_rate: float = 1e-3
     seed: int = 0
-    network: NetworkConfig = NetworkConfig()
+    size: Size = "paper"
+    network: NetworkConfig | None = None
+    """Any other shape, in place of `size`."""
     task: TaskChoice = "auto"
     """`auto` is multi-label where labels are lists, and otherwise classification."""
     recipe: RecipeName = "default"
     class_weights: ClassWeights = "none"
     init: str | None = None
-    """A model file to go on from. It then decides `network` and `embeddings`."""
+    """A model file to go on from. It then decides the network's shape and `embeddings`."""
+    teacher: str | None = None
+    """A Hugging Face model's id or folder, to learn from."""
 
     def __post_init__(self) -> None:
-        _check_choice("arch", self.arch, get_args(Arch))
+        _check_choice("arch", self.arch or DEFAULT_ARCH, get_args(Arch))
+        _check_choice("size", self.size, get_args(Size))
+        if self.size != TrainSettings.size and (self.init or self.network):
+            other = "--init" if self.init else "network"
+            raise InputError(f"{other} brings its own shape. Leave out --size.")
         if not isinstance(self.embeddings, str):
             raise InputError(
                 f'embeddings must be a name or a path, such as "none", not {self.embeddings!r}.'

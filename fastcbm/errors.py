@@ -1,5 +1,8 @@
 """The errors that fastcbm raises on purpose. Each says what is wrong, where, and what to do."""
 
+from importlib import import_module
+from typing import Any
+
 
 class FastcbmError(Exception):
     """The work failed, through no fault of its input."""
@@ -11,3 +14,12 @@ class InputError(FastcbmError, ValueError):
 
 class Interrupted(KeyboardInterrupt):
     """The user stopped the work. The message says what was kept."""
+
+
+def import_extra(module: str, extra: str, needed_by: str) -> Any:
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise FastcbmError(
+            f'{needed_by} needs {error.name}. In fastcbm\'s folder, run: pip install ".[{extra}]"'
+        ) from None

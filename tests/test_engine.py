@@ -18,8 +18,8 @@ from fastcbm.config import NetworkConfig, RunSettings
 from fastcbm.errors import InputError
 from fastcbm.nn.layers import ReferenceLayers
 from fastcbm.nn.network import Network
-from fastcbm.runtime.engine import resolve_precision
 from fastcbm.runtime.layers import NativeLayers
+from fastcbm.runtime.network import resolve_precision
 from fastcbm.text.batch import Batch, offsets_of
 
 SMALL = NetworkConfig(channels=80, hidden=48, heads=4, head_width=16)

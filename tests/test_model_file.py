@@ -60,18 +60,18 @@ def test_a_file_is_replaced_only_on_request_and_only_whole(model_path, tmp_path,
 
 
 @pytest.mark.parametrize(
-    ("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.01), ("int8", 0.03)]
+    ("precision", "tolerance"), [("fp32", 1e-5), ("bf16", 1e-4), ("int8", 3e-4)]
 )
 def test_a_stored_model_of_format_1_gives_the_same_answers(isa, precision, tolerance):
-    classifier = fastcbm.load(
-        Path(__file__).with_name("fixtures") / "format-1.fcbm", precision=precision
-    )
+    path = Path(__file__).with_name("fixtures") / "format-1.fcbm"
     texts = [
         "Where is my parcel?",
         "I was charged twice, and the invoice shows the wrong amount for this month.",
         "",
     ]
-    assert classifier.predict(texts).tolist() == ["delivery", "billing", "account"]
-    assert classifier.predict_proba(texts).max(1) == pytest.approx(
-        [0.36634, 0.63829, 0.16667], abs=tolerance
-    )
+    classifier = fastcbm.load(path, precision=precision)
+    assert classifier.predict(texts).tolist() == ["delivery", "billing", "bug"]
+    scores = classifier.predict_proba(texts).max(1)
+    assert scores == pytest.approx([0.994251, 0.992426, 0.206667], abs=tolerance)
+    quick = fastcbm.load(path, network_share=0).predict_proba(texts).max(1)
+    assert quick == pytest.approx([0.995366, 0.994639, 0.206667], abs=1e-5)

@@ -1,38 +1,24 @@
 """What a run learns, and the settings that change it."""
 
 import json
+import tempfile
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from sklearn.metrics import f1_score
+from synthetic import COLOURS, keyword_texts, write
 
 import fastcbm
 from fastcbm.config import NetworkConfig
 from fastcbm.errors import FastcbmError, InputError
 from fastcbm.nn.network import Network
-from fastcbm.training import batches, corpus, objectives, trainer
+from fastcbm.training import batches, corpus, objectives, packed, trainer
 from fastcbm.training.fidelity import measure_changed_labels
 from fastcbm.training.loop import Loop
 from fastcbm.training.recipes import RECIPES
 from fastcbm.training.thresholds import tune_thresholds
-
-COLOURS = ["red", "green", "blue"]
-
-
-def filler(rng, *words):
-    return " ".join(rng.permutation([*words, *(f"w{n}" for n in rng.integers(50, size=5))]))
-
-
-def keyword_texts(labels, seed=0):
-    rng = np.random.default_rng(seed)
-    return [filler(rng, *np.atleast_1d(label)) for label in labels]
-
-
-def write(path, texts, labels):
-    rows = ({"text": text, "label": label} for text, label in zip(texts, labels, strict=True))
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
 def test_train_with_no_arguments(run, minilm, tmp_path):
@@ -65,7 +51,7 @@ def test_training_stops_early_and_keeps_the_best_weights(example, tiny, monkeypa
     def fit(epochs):
         scores = iter([0.5, 0.8, 0.7, 0.8, 0.6, 0.9])
         losses = iter([0.9, 0.4, 0.3999, 0.6, 0.7, 0.1])
-        monkeypatch.setattr(Loop, "_validate", lambda *_: (next(losses), next(scores), []))
+        monkeypatch.setattr(Loop, "_validate", lambda *_: (next(losses), next(scores)))
         return fastcbm.Classifier(**tiny | {"epochs": epochs}).fit(*example).model
 
     stopped, at_best = fit(50), fit(2)
@@ -82,7 +68,7 @@ def test_several_passes_and_a_file_on_disk_change_nothing(example, tiny, monkeyp
 
     expected = probabilities()
     monkeypatch.setattr(trainer, "PASS_TOKENS", 100)
-    monkeypatch.setattr(corpus, "RESIDENT_BYTES", 0)
+    monkeypatch.setattr(packed, "RESIDENT_BYTES", 0)
     monkeypatch.setattr(corpus, "CHUNK_CHARACTERS", 1000)
     np.testing.assert_allclose(probabilities(), expected, atol=2e-3)
 
@@ -103,7 +89,12 @@ def test_only_the_rows_that_a_step_touches_move():
     for number, ids in enumerate([[0, 1, 2], [2, 4]], 1):
         before, texts = embeddings.clone(), batches.Batch(np.int32(ids), np.array([0, len(ids)]))
         stepper.step(
-            number, 1e-3, texts, lambda logits, _: logits[:, 0].sum(), np.random.default_rng(0)
+            number,
+            1e-3,
+            texts,
+            lambda logits, _: logits[:, 0].sum(),
+            np.random.default_rng(0),
+            adversarial=True,
         )
         assert (embeddings != before).any(1).nonzero().ravel().tolist() == ids
 
@@ -220,9 +211,15 @@ def test_regression_end_to_end(run, tiny, model_path, tmp_path):
 
 def test_a_model_that_rounding_sways_is_not_run_in_int8(model_path, example):
     model = fastcbm.load(model_path).model
-    texts = model.tokenizer.encode(example[0])
-    assert measure_changed_labels(model, texts, 2)["int8"] < 0.004
+
+    def changed_in_int8(model):
+        with tempfile.TemporaryFile() as file:
+            tokens = packed.PackedFile(file, [model.tokenizer.encode(example[0])])
+            rows, margins = np.arange(len(example[0])), model.ngrams.margins(example[0]).values
+            return measure_changed_labels(model, tokens, rows, margins, 2)["int8"]
+
+    assert changed_in_int8(model) < 0.004
     # One huge weight in each row leaves int8 no steps for the others, and fp32 as it was.
     weights = {name: weight.copy() for name, weight in model.weights.items()}
     weights["conv_first_bias"][0, 0], weights["fuse_weight"][:, 0] = -1e4, 1e3
-    assert measure_changed_labels(replace(model, weights=weights), texts, 2)["int8"] > 0.004
+    assert changed_in_int8(replace(model, weights=weights)) > 0.004

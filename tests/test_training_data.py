@@ -9,6 +9,7 @@ import fastcbm
 from fastcbm.config import RunSettings, TrainSettings
 from fastcbm.errors import InputError
 from fastcbm.training.observer import Observer
+from fastcbm.training.reading import TrainingData
 from fastcbm.training.run import train
 from fastcbm.training.split import stratified_split
 
@@ -111,7 +112,12 @@ def findings(tiny, examples, valid=None):
     notes = []
     observer = Observer()
     observer.note = notes.append
-    train(examples, TrainSettings(**tiny | {"epochs": 1}), RunSettings(), valid, observer)
+    train(
+        TrainingData(examples, valid),
+        TrainSettings(**tiny | {"epochs": 1}),
+        RunSettings(),
+        observer,
+    )
     return "\n".join(notes)
 
 

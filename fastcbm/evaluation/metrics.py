@@ -26,6 +26,7 @@ class Metrics:
     """These are left out."""
     without_text: int = 0
     """These get the training set's priors, as in `predict`."""
+    by_network: int = 0
     unseen_labels: Counter[str] = field(default_factory=Counter)
     """Labels that the model never saw. They count as mistakes."""
 
@@ -47,6 +48,7 @@ def evaluate(
             metrics.records += len(kept)
             metrics.without_label += len(texts) - len(kept)
             metrics.without_text += len(kept) - int(scores.has_tokens.sum())
+            metrics.by_network += scores.by_network
             yield scores, checked
         if not metrics.records:
             raise InputError("There is no record with a label to evaluate on.")

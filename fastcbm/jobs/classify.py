@@ -17,6 +17,7 @@ PREFIX = "predicted_"
 class Tally:
     records: int = 0
     without_text: int = 0
+    by_network: int = 0
 
 
 def classify_files(
@@ -35,13 +36,19 @@ def classify_files(
     def label(engine: Engine, batch: RecordBatch) -> tuple[bytes, Tally]:
         lines.check_free(batch)
         scores, records = engine.score(batch.texts()), len(batch.records)
-        return lines.of(batch, scores), Tally(records, records - int(scores.has_tokens.sum()))
+        return lines.of(batch, scores), Tally(
+            records, records - int(scores.has_tokens.sum()), scores.by_network
+        )
 
-    batches = read_batches(inputs, reading, False, engine.scorer.batch_bytes)
+    batches = read_batches(inputs, reading, False, engine.batch_bytes)
     with open_output(output, overwrite) as file:
         for written, tally in engine.stream(label, batches):
             file.write(written)
             file.flush()
-            total = Tally(total.records + tally.records, total.without_text + tally.without_text)
+            total = Tally(
+                total.records + tally.records,
+                total.without_text + tally.without_text,
+                total.by_network + tally.by_network,
+            )
             on_batch(total)
     return total

@@ -92,6 +92,11 @@ def read_labelled(
         yield from zip(batch.texts(), batch.labels(), strict=True)
 
 
+def read_texts(paths: Sequence[Path], settings: ReadSettings) -> Iterator[str]:
+    for batch in read_batches(paths, settings, labelled=False):
+        yield from batch.texts()
+
+
 def _grouped(records: Iterator[Record], batch_bytes: int) -> Iterator[list[Record]]:
     group: list[Record] = []
     size = 0

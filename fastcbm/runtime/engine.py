@@ -3,16 +3,19 @@
 import copy
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Protocol, Self, TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 
-from fastcbm import cpu, gpu
-from fastcbm.config import Precision, RunSettings
+from fastcbm.config import RunSettings
+from fastcbm.errors import InputError
+from fastcbm.runtime.blend import Branch
+from fastcbm.runtime.cascade import Cascade
 from fastcbm.runtime.layers import Floats, NativeLayers
 from fastcbm.runtime.model import Model
+from fastcbm.runtime.network import RunningNetwork, resolve_precision
 from fastcbm.runtime.scores import Scores, prior_logits
-from fastcbm.text.batch import Batch
+from fastcbm.text.ngram import Margins
 
 GPU_WORKERS = 4  # Enough to overlap tokenising, copies and kernels; each holds a batch on the GPU.
 
@@ -20,53 +23,65 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-class Scorer(Protocol):
-    run_tokens: int
-    run_texts: int
-    batch_bytes: int
-    """How much of a file is worth handing to one thread at once."""
-
-    def logits(self, texts: Batch) -> Floats: ...
-    def on_one_thread(self) -> Self: ...
-
-
-def resolve_precision(model: Model, settings: RunSettings, on_gpu: bool = False) -> Precision:
-    fastest: list[Precision] = ["bf16", "fp32"] if on_gpu else cpu.fast_precisions()
-    return (
-        next(filter(model.is_faithful, fastest))
-        if settings.precision == "auto"
-        else settings.precision
-    )
+def cascade_threshold(model: Model, settings: RunSettings) -> float | None:
+    """None where every text gets the whole model."""
+    if not settings.fast and settings.network_share is None:
+        return None
+    if model.cascade is None:
+        reason = (
+            f"serve classification, and this model's task is {model.task}"
+            if model.task != "classification"
+            else f"need both branches, as cbm+ngram has, and this model is {model.arch}"
+        )
+        raise InputError(f"--fast and --network-share {reason}. Leave them out.")
+    share = settings.network_share
+    return model.cascade.threshold(model.cascade.safe_share if share is None else share)
 
 
 class Engine:
     def __init__(self, model: Model, settings: RunSettings) -> None:
         self.model = model
-        self.on_gpu = settings.precision != "int8" and gpu.is_chosen(settings.device)
+        self.threshold = cascade_threshold(model, settings)
+        self.network = RunningNetwork(model, settings) if model.has_network else None
+        self.on_gpu = bool(self.network and self.network.on_gpu)
         self.precision = resolve_precision(model, settings, self.on_gpu)
         self.threads = settings.thread_count
+        self.batch_bytes = (self.network.scorer if self.network else NativeLayers).batch_bytes
         self._prior_logits = prior_logits(model)
-        self.scorer: Scorer
-        if self.on_gpu:
-            from fastcbm.runtime.gpu_scorer import GpuScorer
-
-            self.scorer = GpuScorer(model, self.precision)
-        else:
-            self.scorer = NativeLayers(
-                model.config, model.weights, self.precision, self.threads, settings.cache_bytes
-            )
 
     def score(self, texts: Sequence[str]) -> Scores:
-        return self.score_tokens(self.model.tokenizer.encode(texts, self.threads))
-
-    def score_tokens(self, texts: Batch) -> Scores:
-        parts = list(
-            map(self.scorer.logits, texts.runs(self.scorer.run_tokens, self.scorer.run_texts))
-        )
-        logits = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        scores = Scores(self.model, logits, texts.offsets[1:] > texts.offsets[:-1])
+        model = self.model
+        margins = model.ngrams.margins(texts, self.threads) if model.ngrams else None
+        if margins and model.cascade and self.threshold is not None:
+            scores = self._by_cascade(texts, margins, model.cascade, self.threshold)
+        else:
+            scores = self._by_whole_model(texts, margins)
         if np.count_nonzero(scores.has_tokens) < len(texts):
             scores.logits[~scores.has_tokens] = self._prior_logits
+        return scores
+
+    def _by_whole_model(self, texts: Sequence[str], margins: Margins | None) -> Scores:
+        outputs: dict[Branch, Floats] = {}
+        if margins:
+            outputs["ngram"], has_tokens = margins.values, margins.familiarity >= 0
+        if self.network:
+            outputs["network"], has_tokens = self.network.score(texts)
+        sent = int(np.count_nonzero(has_tokens)) if self.network else 0
+        return Scores(self.model, self.model.blend.of(outputs), has_tokens, sent)
+
+    def _by_cascade(
+        self, texts: Sequence[str], margins: Margins, cascade: Cascade, threshold: float
+    ) -> Scores:
+        logits = cascade.blend.of({"ngram": margins.values})
+        scores = Scores(self.model, logits, margins.familiarity >= 0, 0)
+        sent = np.flatnonzero(cascade.sends(margins, threshold) & scores.has_tokens)
+        if len(sent):
+            whole = self._by_whole_model(
+                [texts[index] for index in sent.tolist()],
+                Margins(*(part[sent] for part in margins)),
+            )
+            scores.logits[sent], scores.has_tokens[sent] = whole.logits, whole.has_tokens
+            scores.by_network = whole.by_network
         return scores
 
     def stream(
@@ -89,7 +104,7 @@ class Engine:
         from concurrent.futures import Future, ThreadPoolExecutor
 
         single = copy.copy(self)
-        single.threads, single.scorer = 1, self.scorer.on_one_thread()
+        single.threads, single.network = 1, self.network and self.network.on_one_thread()
         workers = GPU_WORKERS if self.on_gpu else self.threads
         pending: deque[Future[Result]] = deque()
         pool = ThreadPoolExecutor(workers)

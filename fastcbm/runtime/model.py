@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from fastcbm.architecture import Weights
 from fastcbm.config import Arch, NetworkConfig, Precision, Task
 from fastcbm.records.labels import Label
+from fastcbm.runtime.blend import Blend, Branch
+from fastcbm.runtime.cascade import Cascade
+from fastcbm.text.ngram import NgramModel
 from fastcbm.text.tokenizer import Tokenizer
 
 # A margin under the 0.5% that is promised, since the share is estimated from a sample.
@@ -27,10 +30,18 @@ class TrainingRecord:
     train_texts: int
     valid_texts: int
     metric: str
-    """What `valid_score` measures. Higher is better."""
+    """What the scores measure. Higher is better."""
     fingerprint: str
     """A hash of the data and the settings, by which `--resume` knows its own run."""
     epochs: tuple[Epoch, ...] = ()
+    """The network's, scored alone."""
+    valid_score: float = 0
+    """The whole model's."""
+    branch_scores: dict[Branch, float] = field(default_factory=dict)
+    teacher: str | None = None
+    teacher_score: float | None = None
+    unlabelled_texts: int = 0
+    """Those of the training and validation texts that only the teacher labelled."""
 
     @property
     def best(self) -> Epoch:
@@ -48,12 +59,19 @@ class Model:
     priors: list[float]
     """Each output's mean in the training set: what a text with no tokens gets."""
     weights: Weights
-    """By the names of `nn.Network`'s parameters. The embeddings are float16, the rest float32."""
+    """The network's, by the names of `nn.Network`'s parameters. Empty where there is none."""
     training: TrainingRecord
+    blend: Blend
+    ngrams: NgramModel | None = None
+    cascade: Cascade | None = None
     thresholds: list[float] = field(default_factory=list)
     """In multi-label, the probability from which each label is given."""
     changed_labels: dict[Precision, float] = field(default_factory=dict)
     """For each lower precision, the share of labels that training expects to differ from fp32's."""
+
+    @property
+    def has_network(self) -> bool:
+        return bool(self.weights)
 
     def is_faithful(self, precision: Precision) -> bool:
         return precision == "fp32" or self.changed_labels.get(precision, 1) <= MOST_CHANGED_LABELS

@@ -8,11 +8,15 @@ import numpy as np
 
 from fastcbm.config import NetworkConfig
 from fastcbm.errors import InputError
+from fastcbm.runtime.blend import Blend
+from fastcbm.runtime.cascade import Cascade
 from fastcbm.runtime.model import Epoch, Model, TrainingRecord
 from fastcbm.runtime.tensor_file import read_tensors, write_tensors
+from fastcbm.text.ngram import NgramModel
 from fastcbm.text.tokenizer import Tokenizer, TokenRules
 
 FORMAT_VERSION = 1
+_NGRAM = "ngram_"
 
 
 def save_model(model: Model, path: str | os.PathLike[str], overwrite: bool = False) -> None:
@@ -27,9 +31,13 @@ def save_model(model: Model, path: str | os.PathLike[str], overwrite: bool = Fal
         "thresholds": model.thresholds,
         "training": asdict(model.training),
         "changed_labels": model.changed_labels,
+        "blend": asdict(model.blend),
+        "cascade": model.cascade and asdict(model.cascade),
     }
     vocabulary = np.frombuffer("\n".join(model.tokenizer.tokens).encode(), np.uint8)
     tensors = {**model.weights, "vocabulary": vocabulary}
+    if model.ngrams:
+        tensors |= {_NGRAM + name: array for name, array in model.ngrams.arrays.items()}
     write_tensors(Path(path), FORMAT_VERSION, header, tensors, overwrite)
 
 
@@ -42,6 +50,12 @@ def load_model(path: str | os.PathLike[str]) -> Model:
     config, training = header["config"], header["training"]
     tokens = tensors.pop("vocabulary").tobytes().decode().split("\n")
     epochs = tuple(Epoch(**epoch) for epoch in training["epochs"])
+    ngrams = {
+        name.removeprefix(_NGRAM): tensors.pop(name)
+        for name in list(tensors)
+        if name.startswith(_NGRAM)
+    }
+    cascade = header["cascade"]
     return Model(
         arch=header["arch"],
         config=NetworkConfig(**config | {"conv_windows": tuple(config["conv_windows"])}),
@@ -53,4 +67,7 @@ def load_model(path: str | os.PathLike[str]) -> Model:
         weights=tensors,
         training=TrainingRecord(**training | {"epochs": epochs}),
         changed_labels=header["changed_labels"],
+        blend=Blend(**header["blend"]),
+        ngrams=NgramModel(**ngrams) if ngrams else None,
+        cascade=cascade and Cascade(**cascade | {"blend": Blend(**cascade["blend"])}),
     )

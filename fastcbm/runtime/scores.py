@@ -1,4 +1,4 @@
-"""What the network's outputs mean in each task."""
+"""What a model's logits mean in each task."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,6 +16,16 @@ def to_logits(probabilities: list[float]) -> Floats:
     return logits
 
 
+def sigmoid(logits: Floats) -> Floats:
+    return np.reciprocal(1 + np.exp(-logits.clip(-80, None)))
+
+
+def softmax(logits: Floats) -> Floats:
+    powers: Floats = np.exp(logits - logits.max(axis=1, keepdims=True))
+    powers /= powers.sum(axis=1, keepdims=True)
+    return powers
+
+
 def prior_logits(model: Model) -> Floats:
     if model.task == "multi-label":
         return to_logits(model.priors)
@@ -29,16 +39,16 @@ class Scores:
     logits: Floats
     """[texts, outputs]. For a text with no tokens they stand for the model's priors."""
     has_tokens: NDArray[np.bool_]
+    by_network: int
+    """How many of the texts the network scored."""
 
     def values(self) -> Floats:
         """Probabilities, or in regression the predicted numbers."""
         if self.model.task == "regression":
             return self.logits
         if self.model.task == "multi-label":
-            return np.reciprocal(1 + np.exp(-self.logits.clip(-80, None)))
-        powers: Floats = np.exp(self.logits - self.logits.max(axis=1, keepdims=True))
-        powers /= powers.sum(axis=1, keepdims=True)
-        return powers
+            return sigmoid(self.logits)
+        return softmax(self.logits)
 
     def best(self) -> tuple[NDArray[np.intp], Floats]:
         """Each text's likeliest class, and its probability."""

@@ -3,11 +3,13 @@
 import numpy as np
 
 from fastcbm.config import DeviceChoice, Precision, RunSettings
-from fastcbm.runtime.engine import Engine
+from fastcbm.runtime.blend import Branch
 from fastcbm.runtime.layers import Floats
 from fastcbm.runtime.model import Model
+from fastcbm.runtime.network import RunningNetwork
 from fastcbm.runtime.scores import to_logits
-from fastcbm.text.batch import Batch
+from fastcbm.text.batch import Indices
+from fastcbm.training.packed import PackedFile
 
 SAMPLE_TEXTS = 2000
 SAMPLE_TOKENS = 200_000
@@ -16,11 +18,11 @@ CHANGED_SCORE = 0.05
 _MAGNIFICATION = 8
 
 
-def small_engine(
+def small_network(
     model: Model, precision: Precision, threads: int, device: DeviceChoice = "cpu"
-) -> Engine:
+) -> RunningNetwork:
     """One that adds little to the memory that training already holds."""
-    return Engine(model, RunSettings(precision, threads, device, cache_megabytes=32))
+    return RunningNetwork(model, RunSettings(precision, threads, device, cache_megabytes=32))
 
 
 def changed_share(model: Model, exact: Floats, rough: Floats) -> float:
@@ -42,7 +44,11 @@ def changed_share(model: Model, exact: Floats, rough: Floats) -> float:
     return float(near_ties / (2 * _MAGNIFICATION * len(exact)))
 
 
-def measure_changed_labels(model: Model, texts: Batch, threads: int) -> dict[Precision, float]:
+def measure_changed_labels(
+    model: Model, tokens: PackedFile, rows: Indices, margins: Floats | None, threads: int
+) -> dict[Precision, float]:
+    """`margins` are the n-gram branch's, for `rows`."""
+    texts = tokens.take(rows[:SAMPLE_TEXTS])
     # The start of each text, so that a few long ones cannot be the whole sample.
     starts = texts.spans(
         np.zeros(len(texts), np.int64), np.minimum(texts.lengths, 2 * model.config.window_tokens)
@@ -50,7 +56,9 @@ def measure_changed_labels(model: Model, texts: Batch, threads: int) -> dict[Pre
     sample = next(starts.runs(SAMPLE_TOKENS, SAMPLE_TEXTS))
 
     def logits(precision: Precision) -> Floats:
-        return small_engine(model, precision, threads).score_tokens(sample).logits
+        outputs: dict[Branch, Floats] = {} if margins is None else {"ngram": margins[: len(sample)]}
+        outputs["network"] = small_network(model, precision, threads).logits(sample)
+        return model.blend.of(outputs)
 
     exact = logits("fp32")
     lower: tuple[Precision, ...] = ("bf16", "int8")

@@ -9,10 +9,12 @@ import torch
 from fastcbm import cpu
 from fastcbm.architecture import Weights
 from fastcbm.errors import FastcbmError
+from fastcbm.runtime.layers import Floats
 from fastcbm.runtime.model import Epoch, Model
 from fastcbm.text.batch import Batch, Indices
 from fastcbm.training.batches import bounded, epoch_batches
-from fastcbm.training.fidelity import SAMPLE_TEXTS, measure_changed_labels, small_engine
+from fastcbm.training.fidelity import small_network
+from fastcbm.training.finish import finish
 from fastcbm.training.observer import Observer
 from fastcbm.training.preparation import Prepared
 from fastcbm.training.ranks import Ranks
@@ -36,15 +38,14 @@ class Progress:
     steps: int = 0
     epoch_loss: float = 0
     epochs: list[Epoch] = field(default_factory=list)
-    best_thresholds: list[float] = field(default_factory=list)
 
 
 class Loop:
     def __init__(self, data: Prepared, threads: int, ranks: Ranks, observer: Observer) -> None:
         self._data, self._threads, self._observer = data, threads, observer
         self._recipe = RECIPES[data.settings.recipe]
-        self._batch_size = data.settings.texts_per_step(len(data.train))
-        self._steps_per_epoch = math.ceil(len(data.train) / self._batch_size)
+        self._batch_size = data.settings.texts_per_step(len(data.split.train))
+        self._steps_per_epoch = math.ceil(len(data.split.train) / self._batch_size)
         self._batches: list[Indices] = []
         self._batches_epoch = -1
         # Only the rows that the data uses are trained, averaged and checkpointed.
@@ -79,7 +80,9 @@ class Loop:
         epoch, index = divmod(self.progress.steps, self._steps_per_epoch)
         if epoch != self._batches_epoch:
             rng = np.random.default_rng([settings.seed, _ORDER, epoch])
-            self._batches = epoch_batches(data.train, data.tokens.lengths, self._batch_size, rng)
+            self._batches = epoch_batches(
+                data.split.train, data.tokens.lengths, self._batch_size, rng
+            )
             self._batches_epoch = epoch
         return self._batches[index]
 
@@ -105,13 +108,13 @@ class Loop:
         warmup = min(self._recipe.warmup_steps, self._steps_per_epoch)
         rate = data.settings.learning_rate * min(1, number / warmup)
 
+        adversarial = number > min(self._recipe.calm_steps, self._steps_per_epoch)
+
         def loss_of(outputs: torch.Tensor, places: Indices) -> torch.Tensor:
-            return data.objective.loss(outputs, rows[places], self._recipe.label_smoothing) / len(
-                rows
-            )
+            return data.objective.loss(outputs, rows[places]) / len(rows)
 
         loss = self.trainer.step(
-            number, rate, Batch(self._row_of[texts.ids], texts.offsets), loss_of, rng
+            number, rate, Batch(self._row_of[texts.ids], texts.offsets), loss_of, rng, adversarial
         )
         if not math.isfinite(loss):
             raise FastcbmError(_DIVERGED)
@@ -119,14 +122,14 @@ class Loop:
 
     def _end_epoch(self) -> None:
         progress, weights = self.progress, self._averaged_weights()
-        loss, score, thresholds = self._validate(weights)
+        loss, score = self._validate(weights)
         result = Epoch(
             len(progress.epochs) + 1, progress.epoch_loss / self._steps_per_epoch, loss, score
         )
         progress.epochs.append(result)
         progress.epoch_loss = 0
         if is_best := self._best_epoch() is result:
-            self.best_weights, progress.best_thresholds = weights, thresholds
+            self.best_weights = weights
         self._observer.epoch(result, self._data.objective.metric, is_best)
 
     def end_early(self) -> None:
@@ -137,12 +140,12 @@ class Loop:
             self._end_epoch()
 
     def best_model(self) -> Model:
-        self._observer.stage("Checking int8 and bf16")
-        data, model = self._data, self._model(self.best_weights)
+        self._observer.stage("Calibrating")
+        model = self._model(self.best_weights)
         record = replace(model.training, epochs=tuple(self.progress.epochs))
-        model = replace(model, training=record, thresholds=self.progress.best_thresholds)
-        sample = data.tokens.take(np.append(data.valid, data.train[:SAMPLE_TEXTS])[:SAMPLE_TEXTS])
-        return replace(model, changed_labels=measure_changed_labels(model, sample, self._threads))
+        return finish(
+            self._data, replace(model, training=record), self._valid_logits(model), self._threads
+        )
 
     def _best_epoch(self) -> Epoch:
         return replace(self._data.blank.training, epochs=tuple(self.progress.epochs)).best
@@ -163,19 +166,21 @@ class Loop:
         table[self._data.tokens.used_ids] = weights["embeddings"]
         return replace(self._data.blank, weights=weights | {"embeddings": table})
 
-    def _validate(self, weights: Weights) -> tuple[float, float, list[float]]:
-        """The loss, the score and the thresholds."""
-        objective, rows = self._data.objective, self._data.valid
+    def _valid_logits(self, model: Model) -> Floats:
         if self.trainer.optimiser.weights["embeddings"].is_cuda:
-            engine = small_engine(self._model(weights), "bf16", self._threads, "cuda")
+            network = small_network(model, "bf16", self._threads, "cuda")
         else:
-            engine = small_engine(self._model(weights), cpu.training_precision(), self._threads)
+            network = small_network(model, cpu.training_precision(), self._threads)
+        rows = self._data.split.valid
         parts = np.array_split(rows, math.ceil(len(rows) / _VALID_ROWS_AT_ONCE))
-        logits = np.concatenate(
-            [engine.score_tokens(self._data.tokens.take(part)).logits for part in parts]
-        )
+        return np.concatenate([network.logits(self._data.tokens.take(part)) for part in parts])
+
+    def _validate(self, weights: Weights) -> tuple[float, float]:
+        """The network's loss and score."""
+        objective, rows = self._data.objective, self._data.split.valid
+        logits = self._valid_logits(self._model(weights))
         outputs = (torch.from_numpy(logits) - objective.centre) / objective.spread
-        loss = objective.loss(outputs, rows, 0).item() / len(rows)
+        loss = objective.loss(outputs, rows).item() / len(rows)
         if not math.isfinite(loss):
             raise FastcbmError(_DIVERGED)
-        return loss, *objective.validate(logits, rows)
+        return loss, objective.validate(logits, rows)[0]

@@ -1,7 +1,7 @@
 """What each task asks of the network: its targets, its loss and its validation score."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -12,11 +12,15 @@ from torch.nn import functional
 from fastcbm.config import Task
 from fastcbm.records.labels import Label
 from fastcbm.runtime.layers import Floats
-from fastcbm.runtime.scores import to_logits
-from fastcbm.text.batch import Batch, Indices
+from fastcbm.runtime.scores import sigmoid, softmax, to_logits
+from fastcbm.text.batch import Batch, Indices, offsets_of
 from fastcbm.training.thresholds import tune_thresholds
 
 Doubles = NDArray[np.float64]
+
+# A teacher is sure of nearly everything. Softened, its outputs also say which mistakes are near.
+TEACHER_TEMPERATURE = 2.0
+TEACHER_SHARE = 0.5  # Of the target of a training row that has a label too.
 
 
 class Objective(ABC):
@@ -28,6 +32,7 @@ class Objective(ABC):
     priors: Doubles
     # The network learns (target - centre) / spread, and its last layer is saved with that undone.
     centre, spread = 0.0, 1.0
+    _taught: tuple[Floats, Floats] | None = None
 
     @abstractmethod
     def strata(self) -> Indices:
@@ -44,12 +49,36 @@ class Objective(ABC):
     def adapt(self, train: Indices, balanced: bool) -> None: ...
 
     @abstractmethod
-    def loss(self, outputs: Tensor, rows: Indices, smoothing: float) -> Tensor:
+    def loss(self, outputs: Tensor, rows: Indices) -> Tensor:
         """Summed over the rows."""
 
     @abstractmethod
     def validate(self, logits: Floats, rows: Indices) -> tuple[float, list[float]]:
         """A saved model's score, and the thresholds that reach it."""
+
+    @abstractmethod
+    def linear_targets(self, outputs: range) -> Floats:
+        """[rows, outputs] as `_C.descend` takes them: a sign times a weight, or a number."""
+
+    @abstractmethod
+    def add_answers(self, logits: Floats) -> None:
+        """Add a row for each of a teacher's outputs, labelled as the teacher would."""
+
+    @abstractmethod
+    def _teacher_targets(self, logits: Floats, temperatures: Floats) -> Floats: ...
+
+    def imitate(self, logits: Floats, labelled: int, train: Indices) -> None:
+        """Learn from a teacher's outputs for every row. The first rows have labels of their own."""
+        shares, temperatures = np.zeros((2, len(logits), 1), np.float32)
+        shares[train], shares[labelled:] = TEACHER_SHARE, 1
+        temperatures[:], temperatures[train] = 1, TEACHER_TEMPERATURE
+        self._taught = self._teacher_targets(logits, temperatures), shares
+
+    def _with_teacher(self, own: NDArray[Any], rows: Indices) -> NDArray[Any]:
+        if self._taught is None:
+            return own
+        targets, shares = self._taught
+        return own + shares[rows] * (targets[rows] - own)
 
     def starting_bias(self) -> Floats:
         return np.zeros(len(self.priors), np.float32)
@@ -78,6 +107,26 @@ class _Labelled(Objective):
     def label_counts(self, rows: Indices) -> Indices:
         return np.bincount(self._classes.take(rows).ids, minlength=len(self.labels))
 
+    def _indicators(self, rows: Indices) -> NDArray[np.bool_]:
+        classes = self._classes.take(rows)
+        true = np.zeros((len(rows), len(self.labels)), bool)
+        true[np.repeat(np.arange(len(rows)), classes.lengths), classes.ids] = True
+        return true
+
+    def _has(self, outputs: range) -> NDArray[np.bool_]:
+        ids, has = self._classes.ids, np.zeros((len(self._classes), len(outputs)), bool)
+        places = np.flatnonzero((ids >= outputs.start) & (ids < outputs.stop))
+        has[
+            self._classes.offsets.searchsorted(places, "right") - 1, ids[places] - outputs.start
+        ] = True
+        return has
+
+    def _add_rows(self, classes: Indices, counts: Indices) -> None:
+        self._classes = Batch(
+            np.append(self._classes.ids, classes.astype(np.int32)),
+            offsets_of(np.append(self._classes.lengths, counts)),
+        )
+
 
 class Classification(_Labelled):
     task = "classification"
@@ -85,22 +134,38 @@ class Classification(_Labelled):
     def adapt(self, train: Indices, balanced: bool) -> None:
         counts = self.label_counts(train)
         self.priors = counts / len(train)
-        self.metric = "balanced accuracy" if balanced else "accuracy"
+        self.metric, self._balanced = "balanced accuracy" if balanced else "accuracy", balanced
         if balanced:
             self._weights = len(train) / (np.count_nonzero(counts) * np.maximum(counts, 1))
 
-    def loss(self, outputs: Tensor, rows: Indices, smoothing: float) -> Tensor:
+    def loss(self, outputs: Tensor, rows: Indices) -> Tensor:
         classes = self._classes.ids[rows]
         targets = torch.tensor(classes, dtype=torch.int64, device=outputs.device)
-        losses = functional.cross_entropy(
-            outputs, targets, reduction="none", label_smoothing=smoothing
-        )
+        if self._taught:
+            targets = outputs.new_tensor(self._with_teacher(self._indicators(rows), rows))
+        losses = functional.cross_entropy(outputs, targets, reduction="none")
         return losses @ losses.new_tensor(self._weights[classes])
 
     def validate(self, logits: Floats, rows: Indices) -> tuple[float, list[float]]:
         classes = self._classes.ids[rows]
-        weights = 1 / np.bincount(classes)[classes] if self.metric == "balanced accuracy" else None
+        weights = 1 / np.bincount(classes)[classes] if self._balanced else None
         return float(np.average(logits.argmax(axis=1) == classes, weights=weights)), []
+
+    def credit(self, rows: Indices) -> Floats:
+        """[rows, classes]: what each answer would add to the score."""
+        true = self._indicators(rows)
+        weights = true / np.maximum(true.sum(axis=0), 1) if self._balanced else true
+        return (weights / weights.sum()).astype(np.float32)
+
+    def linear_targets(self, outputs: range) -> Floats:
+        weights = self._weights.astype(np.float32)[self._classes.ids, None]
+        return np.where(self._has(outputs), weights, -weights)
+
+    def add_answers(self, logits: Floats) -> None:
+        self._add_rows(logits.argmax(axis=1), np.ones(len(logits), np.int64))
+
+    def _teacher_targets(self, logits: Floats, temperatures: Floats) -> Floats:
+        return softmax(logits / temperatures)
 
 
 class MultiLabel(_Labelled):
@@ -117,15 +182,9 @@ class MultiLabel(_Labelled):
         """Most labels are rare. From zero, the first epoch would go into learning only that."""
         return to_logits(self.priors.tolist()).clip(-8, 8) + np.log(self._weights, dtype=np.float32)
 
-    def _indicators(self, rows: Indices) -> NDArray[np.bool_]:
-        classes = self._classes.take(rows)
-        true = np.zeros((len(rows), len(self.labels)), bool)
-        true[np.repeat(np.arange(len(rows)), classes.lengths), classes.ids] = True
-        return true
-
-    def loss(self, outputs: Tensor, rows: Indices, smoothing: float) -> Tensor:
+    def loss(self, outputs: Tensor, rows: Indices) -> Tensor:
         true, weights = (
-            outputs.new_tensor(self._indicators(rows)),
+            outputs.new_tensor(self._with_teacher(self._indicators(rows), rows)),
             outputs.new_tensor(self._weights),
         )
         return functional.binary_cross_entropy_with_logits(
@@ -137,6 +196,15 @@ class MultiLabel(_Labelled):
         thresholds = tune_thresholds(logits, true)
         given = logits >= to_logits(thresholds)
         return float(2 * (given & true).sum() / max(1, given.sum() + true.sum())), thresholds
+
+    def linear_targets(self, outputs: range) -> Floats:
+        return np.where(self._has(outputs), self._weights[outputs].astype(np.float32), -1)
+
+    def add_answers(self, logits: Floats) -> None:
+        self._add_rows(np.nonzero(logits > 0)[1], np.count_nonzero(logits > 0, axis=1))
+
+    def _teacher_targets(self, logits: Floats, temperatures: Floats) -> Floats:
+        return sigmoid(logits)  # Softened, every rare label would look likely.
 
 
 class Regression(Objective):
@@ -164,9 +232,19 @@ class Regression(Objective):
         )
         self.priors = np.array([self.centre])
 
-    def loss(self, outputs: Tensor, rows: Indices, smoothing: float) -> Tensor:
-        targets = outputs.new_tensor((self._numbers[rows] - self.centre) / self.spread)
-        return functional.mse_loss(outputs[:, 0], targets, reduction="sum")
+    def loss(self, outputs: Tensor, rows: Indices) -> Tensor:
+        numbers = self._with_teacher(self._numbers[rows, None], rows)
+        targets = outputs.new_tensor((numbers - self.centre) / self.spread)
+        return functional.mse_loss(outputs, targets, reduction="sum")
 
     def validate(self, logits: Floats, rows: Indices) -> tuple[float, list[float]]:
         return 1 - float(np.mean(((logits[:, 0] - self._numbers[rows]) / self.spread) ** 2)), []
+
+    def linear_targets(self, outputs: range) -> Floats:
+        return ((self._numbers[:, None] - self.centre) / self.spread).astype(np.float32)
+
+    def add_answers(self, logits: Floats) -> None:
+        self._numbers = np.append(self._numbers, logits[:, 0])
+
+    def _teacher_targets(self, logits: Floats, temperatures: Floats) -> Floats:
+        return logits

@@ -8,8 +8,8 @@ from fastcbm.runtime.model import Epoch
 class Observer:
     """Ignores everything. A display overrides what it shows."""
 
-    def stage(self, description: str) -> None:
-        """Work of unknown length begins."""
+    def stage(self, description: str, done: int = 0, total: int | None = None) -> None:
+        """Work other than the network's steps begins, or has come this far."""
 
     def note(self, message: str) -> None:
         """The user should know this about their data."""

@@ -1,28 +1,27 @@
-"""Everything before the first step: read, check, split, tokenise, and choose the start."""
+"""Everything before the network's first step: the rows, the n-gram branch, and the tokens."""
 
 import json
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import torch
 import xxhash
-from numpy.typing import NDArray
 
-from fastcbm.config import TrainSettings
-from fastcbm.errors import InputError
-from fastcbm.records.labels import label_key
+from fastcbm.architecture import Weights, has_network, has_ngrams
+from fastcbm.config import DEFAULT_ARCH, SIZES, TrainSettings
+from fastcbm.runtime.blend import Blend
 from fastcbm.runtime.model import Model, TrainingRecord
 from fastcbm.runtime.model_file import load_model
-from fastcbm.text.batch import Indices
 from fastcbm.text.embeddings import check_source, extend, starting_embeddings
-from fastcbm.training.audit import audit
-from fastcbm.training.corpus import Corpus, Examples, TokenFile
+from fastcbm.text.tokenizer import UNKNOWN, Tokenizer, TokenRules
+from fastcbm.training.ngram_branch import NgramBranch, train_ngram_branch
 from fastcbm.training.objectives import Objective
 from fastcbm.training.observer import Observer
-from fastcbm.training.split import stratified_split
-from fastcbm.training.targets import Targets
+from fastcbm.training.packed import TokenFile
+from fastcbm.training.reading import Rows, TrainingData, read_rows
+from fastcbm.training.split import Split
 
 
 @dataclass(frozen=True)
@@ -30,18 +29,18 @@ class Prepared:
     settings: TrainSettings
     tokens: TokenFile
     objective: Objective
-    train: Indices
-    valid: Indices
+    split: Split
+    ngram: NgramBranch | None
     blank: Model
-    """The model to be. Of its weights it has only the starting embeddings."""
+    """The model to be. Of the network's weights it has only the starting embeddings."""
     init: Model | None
 
 
 def prepare(
-    examples: Examples,
-    valid_examples: Examples | None,
+    sources: TrainingData,
     settings: TrainSettings,
     threads: int,
+    device: torch.device,
     files: ExitStack,
     folder: Path | None,
     observer: Observer,
@@ -49,104 +48,80 @@ def prepare(
     """Temporary files go to `folder`, and last as long as `files`."""
     rng = np.random.default_rng(settings.seed)
     init = load_model(settings.init) if settings.init else None
-    task = init.task if init and settings.task == "auto" else settings.task
-    replace(settings, task=task)  # Checks the other settings against that task.
+    arch = settings.arch or (init.arch if init else DEFAULT_ARCH)
     check_source(settings.embeddings)
-    observer.stage("Reading")
-    targets = Targets(task, init.labels if init else [])
-    corpus = Corpus(files, folder, targets, threads)
-    training_rows = _read(corpus, examples, "training", observer)
-    targets.close()
-    if valid_examples is not None:
-        _read(corpus, valid_examples, "validation", observer)
+    rows = read_rows(sources, settings, init, rng, threads, device, files, folder, observer)
+    corpus, objective, split = rows.corpus, rows.objective, rows.split
 
-    objective = targets.objective()
-    if valid_examples is None:
-        train, valid = stratified_split(objective.strata(), corpus.digests, rng)
-    else:
-        train, valid = (
-            rng.permutation(training_rows),
-            training_rows + rng.permutation(len(corpus) - training_rows),
-        )
-    _check_learnable(objective, train, training_rows)
-    for finding in audit(corpus, objective, train, valid, valid_examples is not None):
-        observer.note(finding)
-    if not len(valid):
-        observer.note(
-            "No class has two different texts, so the validation score is on the training rows."
-        )
-        valid = train
-    objective.adapt(train, settings.class_weights == "balanced")
+    tokenizer, source = Tokenizer([UNKNOWN], TokenRules()), "none"
+    config = settings.network or SIZES[settings.size]
+    weights: Weights = {}
+    if has_network(arch):
+        observer.stage("Loading embeddings")
+        texts = corpus.texts(split.train)
+        if init and init.has_network:
+            config, source = init.config, init.training.embeddings
+            table = init.weights["embeddings"].astype(np.float32)
+            tokenizer, table = extend(init.tokenizer, table, texts, rng)
+        else:
+            source = settings.embeddings
+            tokenizer, table = starting_embeddings(source, texts, rng)
+        weights["embeddings"] = table.astype(np.float16)
+        del table
 
-    observer.stage("Loading embeddings")
-    if init:
-        tokenizer, table = extend(
-            init.tokenizer, init.weights["embeddings"].astype(np.float32), corpus.texts(train), rng
-        )
-    else:
-        tokenizer, table = starting_embeddings(settings.embeddings, corpus.texts(train), rng)
-    embeddings = table.astype(np.float16)
+    ngram = None
+    if has_ngrams(arch):
+        observer.stage("Fitting the n-gram branch")
+        ngram = train_ngram_branch(corpus, objective, split, init, settings.seed, threads)
     observer.stage("Tokenising")
     tokens = corpus.tokenise(tokenizer)
 
-    carried = [weight for _, weight in sorted(init.weights.items())] if init else []
-    fingerprint = _fingerprint(settings, objective, tokens, [valid, embeddings, *carried])
-    source = init.training.embeddings if init else settings.embeddings
-    # A model is passed around, and should not tell where its author keeps their files.
-    source = Path(source).name if Path(source).exists() else source
-    record = TrainingRecord(source, len(train), len(valid), objective.metric, fingerprint)
+    record = TrainingRecord(
+        embeddings=_without_folders(source),
+        train_texts=len(split.train),
+        valid_texts=len(split.valid),
+        metric=objective.metric + ("" if rows.labelled else " against the teacher"),
+        fingerprint=_fingerprint(replace(settings, arch=arch), rows, tokens, weights, init),
+        teacher=settings.teacher and _without_folders(settings.teacher),
+        teacher_score=rows.teacher_score,
+        unlabelled_texts=len(corpus) - rows.labelled,
+    )
     blank = Model(
-        arch=init.arch if init else settings.arch,
-        config=init.config if init else settings.network,
+        arch=arch,
+        config=config,
         tokenizer=tokenizer,
         task=objective.task,
         labels=objective.labels,
         priors=objective.priors.tolist(),
-        weights={"embeddings": embeddings},
+        weights=weights,
         training=record,
+        blend=Blend(objective.task, {}, [], 0, []),
+        ngrams=ngram.model if ngram else None,
     )
-    return Prepared(settings, tokens, objective, train, valid, blank, init)
+    return Prepared(settings, tokens, objective, split, ngram, blank, init)
+
+
+def _without_folders(source: str) -> str:
+    """A model is passed around, and should not tell where its author keeps their files."""
+    return Path(source).resolve().name if Path(source).exists() else source
 
 
 def _fingerprint(
-    settings: TrainSettings, objective: Objective, tokens: TokenFile, arrays: list[NDArray[Any]]
+    settings: TrainSettings, rows: Rows, tokens: TokenFile, start: Weights, init: Model | None
 ) -> str:
     # Paths are left out: what they held is hashed, and a run may move.
-    pathless = replace(settings, embeddings="", init=None)
-    digest = xxhash.xxh3_128(
-        json.dumps([asdict(pathless), objective.labels, tokens.digest]).encode()
-    )
-    for values in (objective.signatures(), *arrays):
+    pathless = replace(settings, embeddings="", init=None, teacher=rows.teacher_identity)
+    facts = [
+        asdict(pathless),
+        rows.objective.labels,
+        tokens.digest,
+        init and init.training.fingerprint,
+    ]
+    digest = xxhash.xxh3_128(json.dumps(facts).encode())
+    arrays = [rows.objective.signatures(), rows.corpus.digests, rows.split.valid, *start.values()]
+    for values in (
+        *arrays,
+        *(weight for _, weight in sorted(init.weights.items() if init else [])),
+    ):
         digest.update(values.data)
     return digest.hexdigest()
-
-
-def _read(corpus: Corpus, examples: Examples, purpose: str, observer: Observer) -> int:
-    before = len(corpus)
-    for flaw, count in corpus.add(examples).items():
-        observer.note(f"Skipped {purpose} rows with {flaw}: {count:,}.")
-    if len(corpus) == before:
-        raise InputError(
-            f"The {purpose} data is empty: no record has both a text and a usable label."
-        )
-    return len(corpus)
-
-
-def _check_learnable(objective: Objective, train: Indices, rows: int) -> None:
-    signatures, present = objective.signatures(), np.flatnonzero(objective.label_counts(train))
-    if np.ptp(signatures[train]) == 0 and (objective.labels or np.ptp(signatures) == 0):
-        which = (
-            f" ({', '.join(label_key(objective.labels[i]) for i in present)})"
-            if len(present)
-            else ""
-        )
-        raise InputError(
-            f"Every training record has the same label{which}. "
-            "Training needs at least two classes or values."
-        )
-    if objective.task == "classification" and len(present) > max(20, rows * 0.9):
-        raise InputError(
-            f"There are {len(present):,} labels in {rows:,} records, "
-            "so nearly each has its own. "
-            "Check --label-field, or use --task regression to predict a number."
-        )

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib import import_module
+from typing import cast
 
 import torch
 import xxhash
@@ -36,7 +37,7 @@ class Ranks:
         if self.count == 1:
             return None
         self.wrappers.append(DistributedDataParallel(network))
-        return weakref.proxy(self.wrappers[-1])
+        return cast(DistributedDataParallel, weakref.proxy(self.wrappers[-1]))
 
     def sum_(self, values: Tensor) -> Tensor:
         if self.count > 1:

@@ -23,11 +23,12 @@ class Recipe:
     embedding_dropout: float = 0.2
     """One mask for each distinct token of a batch, so that its projection can be shared."""
     head_dropout: float = 0.5
-    label_smoothing: float = 0.1
     average_span: float = 0.25
     """The saved weights are an average over about this share of the latest steps."""
     adversarial_step: float = 0.0
     """How far a second pass moves the embeddings against the model, relative to their size."""
+    calm_steps: int = 1000
+    """These, or the first epoch, go without it: it can keep a new network from learning."""
     patience_epochs: int = 3
     patience_steps: int = 3000
     """Training stops when either has passed since the validation score or loss last improved."""

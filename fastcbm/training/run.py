@@ -15,20 +15,20 @@ from fastcbm.records.files import check_writable
 from fastcbm.runtime.model import Model
 from fastcbm.runtime.model_file import load_model, save_model
 from fastcbm.training.checkpoint import Checkpoint
-from fastcbm.training.corpus import Examples
+from fastcbm.training.finish import finish
 from fastcbm.training.loop import Loop
 from fastcbm.training.observer import Observer, Warner
 from fastcbm.training.preparation import prepare
 from fastcbm.training.ranks import Ranks, launched_ranks, training_device
+from fastcbm.training.reading import TrainingData
 
 CHECKPOINT_SECONDS = 180
 
 
 def train(
-    examples: Examples,
+    sources: TrainingData,
     settings: TrainSettings,
     running: RunSettings,
-    valid: Examples | None = None,
     observer: Observer | None = None,
 ) -> Model:
     observer, threads, ranks = (
@@ -37,7 +37,9 @@ def train(
         Ranks(training_device(running)),
     )
     with ExitStack() as files, _torch_threads(threads):
-        data = prepare(examples, valid, settings, threads, files, None, observer)
+        data = prepare(sources, settings, threads, ranks.device, files, None, observer)
+        if not data.blank.has_network:
+            return finish(data, data.blank, None, threads)
         loop = Loop(data, threads, ranks, observer)
         while not loop.finished:
             loop.advance()
@@ -45,11 +47,10 @@ def train(
 
 
 def train_to_file(
-    examples: Examples,
+    sources: TrainingData,
     output: Path,
     settings: TrainSettings,
     running: RunSettings,
-    valid: Examples | None = None,
     observer: Observer | None = None,
     *,
     resume: bool = False,
@@ -71,7 +72,7 @@ def train_to_file(
         launched_ranks(device) as ranks,
     ):
         observer = (observer or Warner()) if ranks.leads else Observer()
-        data = prepare(examples, valid, settings, threads, files, output.resolve().parent, observer)
+        data = prepare(sources, settings, threads, device, files, output.resolve().parent, observer)
         fingerprint = data.blank.training.fingerprint
         if resume and output.exists():
             if _is_result_of(output, fingerprint):
@@ -83,33 +84,40 @@ def train_to_file(
                     "give both --resume and --overwrite."
                 )
 
-        loop = Loop(data, threads, ranks, observer)
-        if resume and checkpoint.state.exists():
-            checkpoint.restore(loop, fingerprint)
-            observer.note(f"Resuming after step {loop.progress.steps:,}.")
-        if not ranks.agree(f"{fingerprint} {loop.progress.steps}"):
-            raise InputError(
-                "The ranks differ in their data, settings or checkpoint. Give each the same files."
-            )
-
-        if ranks.leads and not resume:
+        if data.blank.has_network:
+            loop = Loop(data, threads, ranks, observer)
+            if resume and checkpoint.state.exists():
+                checkpoint.restore(loop, fingerprint)
+                observer.note(f"Resuming after step {loop.progress.steps:,}.")
+            elif ranks.leads and not resume:
+                checkpoint.remove()
+            model = _checkpointed(loop, checkpoint, fingerprint, ranks, files)
+        else:
+            model = finish(data, data.blank, None, threads) if ranks.leads else None
+        if model:
+            save_model(model, output, overwrite)
             checkpoint.remove()
-
-        signalled = files.enter_context(_deferred_signals())
-        _run(loop, checkpoint, fingerprint, ranks, signalled)
-        if not ranks.leads:
-            return None
-        if not loop.finished:
-            loop.end_early()
-            save_model(loop.best_model(), checkpoint.best_model, overwrite=True)
-            raise Interrupted(
-                f"The best model so far is {checkpoint.best_model}. To go on, "
-                "add --resume to the same command."
-            )
-        model = loop.best_model()
-        save_model(model, output, overwrite)
-        checkpoint.remove()
         return model
+
+
+def _checkpointed(
+    loop: Loop, checkpoint: Checkpoint, fingerprint: str, ranks: Ranks, files: ExitStack
+) -> Model | None:
+    if not ranks.agree(f"{fingerprint} {loop.progress.steps}"):
+        raise InputError(
+            "The ranks differ in their data, settings or checkpoint. Give each the same files."
+        )
+    _run(loop, checkpoint, fingerprint, ranks, files.enter_context(_deferred_signals()))
+    if not ranks.leads:
+        return None
+    if not loop.finished:
+        loop.end_early()
+        save_model(loop.best_model(), checkpoint.best_model, overwrite=True)
+        raise Interrupted(
+            f"The best model so far is {checkpoint.best_model}. To go on, "
+            "add --resume to the same command."
+        )
+    return loop.best_model()
 
 
 def _run(

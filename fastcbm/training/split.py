@@ -1,5 +1,8 @@
 """Which rows are held out for validation."""
 
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,6 +10,24 @@ from fastcbm.text.batch import Indices
 
 VALID_SHARE = 0.1
 MOST_VALID_TEXTS = 5000
+LEAST_SCORED_TEXTS = 2000
+
+
+@dataclass(frozen=True)
+class Split:
+    train: Indices
+    valid: Indices
+    unseen: Indices
+    """The places in `valid` of the texts that are not in `train` too."""
+
+    @classmethod
+    def of(cls, train: Indices, valid: Indices, digests: NDArray[np.uint64]) -> Self:
+        return cls(train, valid, np.flatnonzero(~np.isin(digests[valid], digests[train])))
+
+    @property
+    def scored(self) -> Indices:
+        """The validation rows, topped up with training rows for checks that need no labels."""
+        return np.append(self.valid, self.train[: max(0, LEAST_SCORED_TEXTS - len(self.valid))])
 
 
 def stratified_split(

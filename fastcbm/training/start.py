@@ -18,7 +18,7 @@ def starting_network(data: Prepared) -> Network:
         )
     weight, bias = network.weights.of("output")
     bias.copy_(torch.from_numpy(objective.starting_bias()))
-    if not init:
+    if not (init and init.has_network):
         return network
 
     for name, parameter in network.named_parameters():

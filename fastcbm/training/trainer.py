@@ -61,7 +61,13 @@ class Trainer:
         self._parallel = ranks.parallel(network)
 
     def step(
-        self, number: int, rate: float, texts: Batch, loss_of: Loss, rng: np.random.Generator
+        self,
+        number: int,
+        rate: float,
+        texts: Batch,
+        loss_of: Loss,
+        rng: np.random.Generator,
+        adversarial: bool = False,
     ) -> float:
         """Update the weights, and return the batch's mean loss."""
         distinct, places = np.unique(texts.ids, return_inverse=True)
@@ -76,7 +82,7 @@ class Trainer:
         )
         vectors *= kept
 
-        reach = self._recipe.adversarial_step
+        reach = self._recipe.adversarial_step * adversarial
         loss, gradient = self._backpropagate(texts, vectors, dropout, loss_of, last=not reach)
         if reach:
             push = gradient * kept

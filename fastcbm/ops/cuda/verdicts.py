@@ -1,7 +1,6 @@
 """Which CUDA kernels may be used on a GPU: those that passed the self-check on it."""
 
 import json
-import os
 import re
 import subprocess
 import sys
@@ -14,6 +13,7 @@ import torch
 import xxhash
 
 from fastcbm import _C, gpu
+from fastcbm.config import cache_folder
 from fastcbm.errors import InputError
 from fastcbm.records.files import open_output
 
@@ -52,7 +52,7 @@ def _find(device: int) -> dict[str, str]:
         return dict.fromkeys(OPS, "this build has no CUDA kernels, as nvcc was not found")
     if torch.cuda.get_device_capability(device) < (8, 0):
         return dict.fromkeys(OPS, "the kernels need compute capability 8.0 or later")
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "fastcbm")
+    cache = cache_folder()
     path = cache / f"gpu-{_identity(device)}.json"
     with suppress(OSError, ValueError, KeyError):
         remembered = json.loads(path.read_bytes())

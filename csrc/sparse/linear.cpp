@@ -1,0 +1,57 @@
+#include "sparse/linear.h"
+
+#include <bit>
+
+namespace fastcbm::sparse {
+
+void add_margins(Weights weights, std::span<const text::NgramTable::Term> terms, float* out) {
+  for (const auto& term : terms) {
+    __builtin_prefetch(weights.values + size_t(term.first) * kBlock);
+    __builtin_prefetch(weights.blocks + term.first);
+  }
+  for (const auto [first, count, value] : terms) {
+    for (size_t entry = first; entry < first + count; ++entry) {
+      const uint16_t* values = weights.values + entry * kBlock;
+      float* sums = out + size_t(weights.blocks[entry]) * kBlock;
+#pragma omp simd
+      for (int c = 0; c < kBlock; ++c) sums[c] += value * std::bit_cast<float>(values[c] << 16);
+    }
+  }
+}
+
+float descend(std::span<const uint32_t> terms, const float* targets, float cost, bool hinge,
+              float* duals, Coefficients* features, Coefficients& bias) {
+  Coefficients sums = bias;  // w x, and the curvature along x.
+  for (const uint32_t term : terms) {
+    const Coefficients& feature = features[feature_of(term)];
+    const float value = value_of(term), square = value * value;
+#pragma omp simd
+    for (int c = 0; c < kBlock; ++c) {
+      sums.weight[c] += value * feature.weight[c];
+      sums.variance[c] += square * feature.variance[c];
+    }
+  }
+
+  float steps[kBlock], violation = 0;
+  for (int c = 0; c < kBlock; ++c) {
+    const float target = hinge ? std::copysign(1.f, targets[c]) : targets[c];
+    const float slack = 1 / (2 * cost * (hinge ? std::abs(targets[c]) : 1));
+    const float curvature = sums.variance[c] + slack;
+    steps[c] = (target - sums.weight[c] - slack * duals[c]) / curvature;
+    if (hinge && (duals[c] + steps[c]) * target < 0) steps[c] = -duals[c];
+    duals[c] += steps[c];
+    bias.weight[c] += steps[c] * bias.variance[c];
+    violation = std::max(violation, std::abs(steps[c]) * curvature);
+  }
+  if (violation == 0) return 0;
+
+  for (const uint32_t term : terms) {
+    Coefficients& feature = features[feature_of(term)];
+    const float value = value_of(term);
+#pragma omp simd
+    for (int c = 0; c < kBlock; ++c) feature.weight[c] += value * steps[c] * feature.variance[c];
+  }
+  return violation;
+}
+
+}  // namespace fastcbm::sparse

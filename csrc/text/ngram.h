@@ -1,0 +1,64 @@
+// A text as TF-IDF weights of hashed features: each word, each pair of neighbours (the text's two
+// ends count as words), and the first five characters of a word that has as many.
+//
+//   x[f] = (1 + ln count[f]) * idf[f], scaled to length 1
+//
+// A feature that the table lacks counts towards that length at the highest idf, so that a text of
+// mostly new words gets weak scores.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "text/splitter.h"
+
+namespace fastcbm::text {
+
+// The distinct features of one text. A thread keeps one, for its buffers.
+class Ngrams {
+ public:
+  struct Feature {
+    uint64_t key;
+    uint32_t count;
+  };
+
+  // In order of first occurrence. They last until the next call.
+  std::span<const Feature> of(const Splitter& splitter, Text text);
+
+ private:
+  std::u32string word_;
+  std::vector<uint64_t> keys_;
+  std::vector<uint32_t> seen_;
+  std::vector<Feature> features_;
+};
+
+class NgramTable {
+ public:
+  // Feature f owns the entries from starts[f] to starts[f + 1] of whatever the caller keeps.
+  struct Term {
+    uint32_t first, count;
+    float value;
+  };
+
+  // `idf` has one more item than `keys`: that of all other features.
+  NgramTable(std::span<const uint64_t> keys, const float* idf, const int32_t* starts);
+
+  // Leaves x's known features in `terms`, and returns their share of its squared length.
+  float weigh(std::span<const Ngrams::Feature> features, std::vector<Term>& terms) const;
+
+ private:
+  struct Slot {
+    uint32_t check;
+    float idf;  // Zero in an empty slot.
+    uint32_t first, count;
+  };
+
+  size_t home(uint64_t key) const { return key >> 32 & (slots_.size() - 1); }
+
+  std::vector<Slot> slots_;
+  float unknown_idf_;
+};
+
+}  // namespace fastcbm::text

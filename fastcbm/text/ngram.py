@@ -1,0 +1,58 @@
+"""The n-gram branch: a linear model over hashed words, word pairs and stems."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastcbm import _C
+from fastcbm.text.tokenizer import TokenRules
+
+BLOCK = _C.NGRAM_BLOCK
+# Not the network's rules: an English WordPiece table strips the marks that other scripts need.
+SPLITTER = TokenRules().splitter()
+
+
+class Margins(NamedTuple):
+    values: NDArray[np.float32]
+    """[texts, outputs]"""
+    familiarity: NDArray[np.float32]
+    """The share of a text's weight that is in known features. NaN where it has no words."""
+
+
+@dataclass(frozen=True, eq=False)
+class NgramModel:
+    """docs/model-format.md describes the arrays."""
+
+    keys: NDArray[np.uint64]
+    idf: NDArray[np.float32]
+    starts: NDArray[np.int32]
+    blocks: NDArray[np.int32]
+    weights: NDArray[np.uint16]
+    bias: NDArray[np.float32]
+
+    @property
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
+    def _native(self) -> _C.NgramScorer:
+        return _C.NgramScorer(*self.arrays.values())
+
+    def margins(self, texts: Iterable[str], threads: int = 1) -> Margins:
+        return Margins(*self._native.apply(SPLITTER, tuple(texts), threads))
+
+    def weights_of(self, output: int) -> NDArray[np.float32]:
+        """One output's weight for every feature."""
+        entries = np.flatnonzero(self.blocks == output // BLOCK)
+        column = np.zeros(len(self.keys), np.uint32)
+        column[self.starts.searchsorted(entries, "right") - 1] = self.weights[
+            entries, output % BLOCK
+        ]
+        return (column << 16).view(np.float32)
+
+    def __reduce__(self) -> tuple[type, tuple[NDArray[Any], ...]]:
+        return NgramModel, tuple(self.arrays.values())

@@ -1,0 +1,45 @@
+"""From trained branches to a model: its blend, thresholds, cascade and safe precisions."""
+
+from dataclasses import replace
+
+from fastcbm.runtime.blend import Branch
+from fastcbm.runtime.layers import Floats
+from fastcbm.runtime.model import Model
+from fastcbm.text.ngram import Margins
+from fastcbm.training.calibration import fit_blend
+from fastcbm.training.cascade import fit_cascade
+from fastcbm.training.fidelity import measure_changed_labels
+from fastcbm.training.objectives import Classification
+from fastcbm.training.preparation import Prepared
+
+
+def finish(data: Prepared, model: Model, network_logits: Floats | None, threads: int) -> Model:
+    """`network_logits` are those of the validation rows."""
+    objective, valid, unseen = data.objective, data.split.valid, data.split.unseen
+    outputs: dict[Branch, Floats] = {}
+    scores: dict[Branch, float] = {}
+    if network_logits is not None:
+        outputs["network"], scores["network"] = network_logits, model.training.best.valid_score
+    if ngram := data.ngram:
+        outputs["ngram"] = ngram.margins.values[: len(valid)]
+        scores["ngram"] = objective.validate(ngram.blend.of(outputs), valid)[0]
+
+    held_out = {branch: values[unseen] for branch, values in outputs.items()}
+    blend = fit_blend(objective, valid[unseen], held_out)[0]
+    logits = blend.of(outputs)
+    score, thresholds = objective.validate(logits, valid)
+    record = replace(model.training, valid_score=score, branch_scores=scores)
+    model = replace(model, blend=blend, thresholds=thresholds, training=record)
+    if network_logits is None:
+        return model
+
+    if ngram and isinstance(objective, Classification):
+        places = unseen if len(unseen) else slice(len(valid))
+        margins = Margins(*(part[places] for part in ngram.margins))
+        cascade = fit_cascade(ngram.blend, margins, logits[places], objective.credit(valid[places]))
+        model = replace(model, cascade=cascade if len(unseen) else replace(cascade, safe_share=1.0))
+    margins_of_sample = ngram.margins.values if ngram else None
+    changed = measure_changed_labels(
+        model, data.tokens, data.split.scored, margins_of_sample, threads
+    )
+    return replace(model, changed_labels=changed)

@@ -1,0 +1,65 @@
+"""Which n-grams a model keeps, and how rare each is."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastcbm import _C
+from fastcbm.runtime.layers import Floats
+from fastcbm.text.batch import Indices
+from fastcbm.text.ngram import SPLITTER, NgramModel
+
+MOST_FEATURES = 1 << 19
+_MOST_COUNTED = 1 << 23
+
+Keys = NDArray[np.uint64]
+
+
+def choose_features(
+    texts: Iterable[Sequence[str]], inherited: NgramModel | None, threads: int
+) -> tuple[Keys, Floats]:
+    """Keys and idf, commonest first, so that the rows that are read most lie together.
+
+    Inherited features come before all, and keep their idf, which their weights were fitted to.
+    """
+    keys, counts, total = _count(texts, threads)
+    room = MOST_FEATURES
+    if inherited:
+        new = ~np.isin(keys, inherited.keys, assume_unique=True)
+        keys, counts = keys[new], counts[new]
+        room = min(room, (1 << _C.NGRAM_FEATURE_BITS) - len(inherited.keys))
+    kept = np.argsort(-counts, kind="stable")[:room]
+    idf = (1 + np.log((1 + total) / (1 + np.append(counts[kept], 0)))).astype(np.float32)
+    if not inherited:
+        return keys[kept], idf
+    idf[-1] = max(idf[-1], inherited.idf[-1])
+    return np.append(inherited.keys, keys[kept]), np.append(inherited.idf[:-1], idf)
+
+
+def _count(texts: Iterable[Sequence[str]], threads: int) -> tuple[Keys, Indices, int]:
+    """The keys in order, how many texts have each, and how many texts there are."""
+    keys, counts, total = np.zeros(0, np.uint64), np.zeros(0, np.int64), 0
+    waiting: list[Keys] = []
+
+    def merged() -> tuple[Keys, Indices]:
+        new_keys, new_counts = np.unique(np.concatenate([keys[:0], *waiting]), return_counts=True)
+        waiting.clear()
+        places = keys.searchsorted(new_keys)
+        known = places < len(keys)
+        known[known] = keys[places[known]] == new_keys[known]
+        counts[places[known]] += new_counts[known]
+        return (
+            np.insert(keys, places[~known], new_keys[~known]),
+            np.insert(counts, places[~known], new_counts[~known]),
+        )
+
+    for batch in texts:
+        total += len(batch)
+        waiting.append(_C.ngram_keys(SPLITTER, tuple(batch), threads)[0])
+        if sum(map(len, waiting)) >= _MOST_COUNTED // 2:
+            keys, counts = merged()
+            if len(keys) > _MOST_COUNTED:  # Bounds memory, at the cost of rare features only.
+                common = np.sort(np.argsort(-counts, kind="stable")[: _MOST_COUNTED // 2])
+                keys, counts = keys[common], counts[common]
+    return *merged(), total

@@ -1,0 +1,126 @@
+"""A Hugging Face model as a teacher. Its outputs are cached, so a run never pays for them twice."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import xxhash
+
+from fastcbm import cpu
+from fastcbm.config import Task, cache_folder
+from fastcbm.errors import FastcbmError, InputError, import_extra
+from fastcbm.records.files import atomic_path
+from fastcbm.runtime.layers import Floats
+
+MOST_TOKENS = 512
+_MOST_CHARACTERS = 32 * MOST_TOKENS  # Spares the tokenizer what would be cut off anyway.
+_BATCH_TOKENS = 4096
+CACHED_TEXTS = 1024
+
+
+class Teacher:
+    def __init__(self, source: str, device: torch.device) -> None:
+        self.source, self._device = source, device
+        self._transformers = import_extra("transformers", "distil", "--teacher")
+        with self._loading():
+            self._config = self._transformers.AutoConfig.from_pretrained(source)
+            self._tokenizer = self._transformers.AutoTokenizer.from_pretrained(source)
+        self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
+        self._config.pad_token_id = self._tokenizer.pad_token_id
+        self.model, self.has_head = self._load()
+        self.labels = [str(self._config.id2label[i]) for i in range(self._config.num_labels)]
+        digest = xxhash.xxh3_128(json.dumps(sorted(self._tokenizer.get_vocab().items())).encode())
+        for weight in (self.model if self.has_head else self.model.base_model).parameters():
+            digest.update(weight.detach().cpu().contiguous().numpy().data)
+        self.identity = digest.hexdigest()
+
+    @property
+    def task(self) -> Task:
+        if self._config.problem_type == "multi_label_classification":
+            return "multi-label"
+        return "regression" if len(self.labels) == 1 else "classification"
+
+    @property
+    def folder(self) -> Path:
+        folder = cache_folder() / "teachers" / self.identity
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        return folder
+
+    def replace_head(self, outputs: int, purpose: str) -> None:
+        """`purpose` stands for all that the new head will be trained on."""
+        self._config.num_labels = outputs
+        self.model = self._load()[0]
+        for part in self.model.children():
+            for layer in () if part is self.model.base_model else part.modules():
+                if isinstance(layer, torch.nn.Linear):
+                    layer.reset_parameters()
+        self.identity = xxhash.xxh3_128_hexdigest(f"{self.identity} {purpose}".encode())
+
+    def logits(self, texts: Sequence[str]) -> Floats:
+        path = self.folder / f"{xxhash.xxh3_128_hexdigest(json.dumps(texts).encode())}.npy"
+        if path.exists():
+            return np.load(path)
+        tokens = self.encode(texts)
+        logits = np.empty((len(texts), self._config.num_labels), np.float32)
+        with torch.inference_mode():
+            for batch in _batches_by_length(tokens):
+                logits[batch] = self.forward([tokens[i] for i in batch]).cpu().numpy()
+        if not np.isfinite(logits).all():
+            raise FastcbmError(f"The teacher {self.source} gave NaN or infinite outputs.")
+        with atomic_path(path, overwrite=True) as partial, partial.open("wb") as file:
+            np.save(file, logits)
+        return logits
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        # Half an emoji is a valid Python string, and an error in the tokenizers library.
+        clean = [text[:_MOST_CHARACTERS].encode(errors="ignore").decode() for text in texts]
+        positions = getattr(self._config, "max_position_embeddings", MOST_TOKENS)
+        limit = min(MOST_TOKENS, self._tokenizer.model_max_length, positions)
+        return self._tokenizer(clean, truncation=True, max_length=limit)["input_ids"]
+
+    def forward(self, tokens: list[list[int]]) -> torch.Tensor:
+        inputs = self._tokenizer.pad({"input_ids": tokens}, return_tensors="pt").to(self._device)
+        on_gpu = self._device.type == "cuda"
+        low = torch.cuda.is_bf16_supported(False) if on_gpu else cpu.training_precision() == "bf16"
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=low):
+            return self.model(**inputs).logits.float()
+
+    def _load(self) -> tuple[Any, bool]:
+        with self._loading():
+            model, found = self._transformers.AutoModelForSequenceClassification.from_pretrained(
+                self.source,
+                config=self._config,
+                dtype=torch.float32,
+                ignore_mismatched_sizes=True,
+                output_loading_info=True,
+            )
+        return model.to(self._device).eval(), not found["missing_keys"]
+
+    @contextmanager
+    def _loading(self) -> Iterator[None]:
+        logging = self._transformers.logging
+        verbosity = logging.get_verbosity()
+        logging.set_verbosity_error()
+        logging.disable_progress_bar()
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"Cannot load the teacher {self.source}: {str(error).splitlines()[0]} "
+                "--teacher takes a Hugging Face model's id or folder."
+            ) from error
+        finally:
+            logging.set_verbosity(verbosity)
+
+
+def _batches_by_length(tokens: list[list[int]]) -> Iterator[list[int]]:
+    order = sorted(range(len(tokens)), key=lambda index: -len(tokens[index]))
+    while order:
+        # Lengths fall, so a smaller batch also wastes less on padding.
+        count = min(64, max(1, _BATCH_TOKENS // max(1, len(tokens[order[0]]))))
+        yield order[:count]
+        order = order[count:]

@@ -1,0 +1,142 @@
+"""Fusion, calibration, and the cascade."""
+
+import json
+
+import numpy as np
+import pytest
+from synthetic import COLOURS, keyword_texts, write
+
+import fastcbm
+from fastcbm.config import SIZES
+from fastcbm.errors import InputError
+from fastcbm.evaluation.metrics import evaluate
+from fastcbm.runtime.scores import softmax
+from fastcbm.text.batch import Batch
+from fastcbm.training import calibration
+from fastcbm.training.objectives import Classification
+
+
+def riddles(count, seed):
+    """Most texts name their label. In the rest only the order of two distant words tells it."""
+    rng, texts, labels = np.random.default_rng(seed), [], []
+    for hard, first in zip(rng.random(count) < 0.3, rng.random(count) < 0.5, strict=True):
+        left, right = ("x", "y") if first else ("y", "x")
+        middle = " ".join(f"w{n}" for n in rng.integers(30, size=3))
+        labels.append("red" if first else "blue")
+        texts.append(f"a {left} a {middle} a {right} a ." if hard else f"{middle} {labels[-1]} .")
+    return texts, labels
+
+
+@pytest.fixture(scope="module")
+def path(tiny, tmp_path_factory):
+    path = tmp_path_factory.mktemp("cascade") / "model.fcbm"
+    fastcbm.Classifier(**tiny).fit(*riddles(1500, 0), valid=riddles(800, 1)).save(path)
+    return path
+
+
+def measure(path, **settings):
+    result = evaluate(fastcbm.load(path, **settings).engine, [riddles(1000, 2)])
+    return result.figures["accuracy"], result.by_network / result.records
+
+
+def test_fast_sends_on_the_texts_that_need_the_network(path):
+    assert measure(path) == (1, 1)
+    assert measure(path, fast=True) == (pytest.approx(1, abs=0.005), pytest.approx(0.3, abs=0.05))
+    assert measure(path, network_share=0) == (pytest.approx(0.85, abs=0.03), 0)
+
+
+@pytest.mark.parametrize("share", [0.1, 0.6, 1])
+def test_network_share_sends_that_share(path, share):
+    assert measure(path, network_share=share)[1] == pytest.approx(share, abs=0.05)
+
+
+def test_the_decision_is_each_text_s_own(path):
+    texts = riddles(60, 3)[0]
+    whole, quick, fast = (
+        fastcbm.load(path, **settings).predict_proba(texts)
+        for settings in ({}, {"network_share": 0}, {"fast": True})
+    )
+    as_whole, as_quick = (fast == whole).all(axis=1), (fast == quick).all(axis=1)
+    assert (as_whole | as_quick).all()
+    assert not as_whole.all()
+    assert not as_quick.all()
+    alone = fastcbm.load(path, fast=True, threads=1)
+    assert (
+        np.concatenate([alone.predict_proba([text]) for text in texts]).tobytes() == fast.tobytes()
+    )
+
+
+def test_a_text_of_unknown_words_always_goes_on(path):
+    engine = fastcbm.load(path, network_share=0).engine
+    texts = ["жук", "Wo ist mein Paket.", "red .", ""]
+    assert [engine.score([text]).by_network for text in texts] == [1, 1, 0, 0]
+    assert engine.score(texts).has_tokens.tolist() == [True, True, True, False]
+
+
+def test_the_commands_give_the_share_really_sent(run, path, tmp_path):
+    write(tmp_path / "in.jsonl", ["red .", "жук", "", "blue ."], ["red"] * 4)
+    arguments = "in.jsonl", "-m", path, "--network-share", 0
+    assert "The network took 1 of 3 texts (33.3%)" in run("classify", *arguments).stderr
+    assert json.loads(run("evaluate", *arguments, "--json").stdout)["by_network"] == 1
+    assert "or --network-share" in run("classify", *arguments, "--fast", status=2).stderr
+
+
+def test_a_small_validation_set_gets_fixed_values(model_path, example):
+    fast = fastcbm.load(model_path, fast=True)
+    assert fast.model.blend.scales == pytest.approx({"network": 0.5, "ngram": (1 + np.log(6)) / 2})
+    assert fast.engine.score(example[0]).by_network == len(example[0])
+
+
+def test_validation_rows_that_were_trained_on_fit_nothing(tiny):
+    data = riddles(600, 0)
+    model = fastcbm.Classifier(**tiny | {"epochs": 1}).fit(*data, valid=data).model
+    assert model.blend.scales["network"] == 0.5
+    assert model.cascade.safe_share == 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "labels", "message"),
+    [
+        ({"task": "regression"}, [1, 2] * 4, "task is regression"),
+        ({}, [["a"], ["b"]] * 4, "task is multi-label"),
+        ({"arch": "cbm"}, [1, 2] * 4, "this model is cbm"),
+        ({"arch": "ngram"}, [1, 2] * 4, "this model is ngram"),
+    ],
+)
+def test_a_model_that_the_cascade_does_not_serve_says_so(tiny, settings, labels, message):
+    classifier = fastcbm.Classifier(**tiny | settings).fit(list("abcdefgh"), labels)
+    classifier.fast = True
+    with pytest.raises(InputError, match=message):
+        classifier.predict(["a"])
+
+
+def test_the_blend_finds_the_scales_that_made_the_labels():
+    rng, rows = np.random.default_rng(0), np.arange(5000)
+    network, ngram = rng.normal(size=(2, len(rows), 4)).astype(np.float32)
+    classes = (softmax(2 * network + 0.5 * ngram).cumsum(1) < rng.random((len(rows), 1))).sum(1)
+    objective = Classification(list("abcd"), Batch(classes, np.arange(len(rows) + 1)))
+    objective.adapt(rows, balanced=False)
+    blend = calibration.fit_blend(objective, rows, {"network": network, "ngram": ngram})[0]
+    assert blend.scales == pytest.approx({"network": 2, "ngram": 0.5}, rel=0.1)
+
+
+@pytest.mark.parametrize("arch", ["cbm+ngram", "cbm", "ngram"])
+@pytest.mark.parametrize("as_lists", [False, True])
+def test_scores_are_calibrated_on_noisy_labels(tiny, arch, as_lists):
+    def noisy(count, seed):
+        rng = np.random.default_rng(seed)
+        said = rng.choice(COLOURS, count)
+        labels = np.where(rng.random(count) < 0.3, rng.choice(COLOURS, count), said).tolist()
+        return keyword_texts(said, seed), [(label,) for label in labels] if as_lists else labels
+
+    classifier = fastcbm.Classifier(**tiny | {"epochs": 3}, arch=arch)
+    classifier.fit(*noisy(1500, 0), valid=noisy(2000, 1))
+    assert evaluate(classifier.engine, [noisy(4000, 2)]).figures["ece"] < 0.04
+
+
+def test_train_shows_both_branches_and_takes_a_size(run, tmp_path):
+    report = run("train", "--size", "small", "--embeddings", "none", "--epochs", 1).stderr
+    model = fastcbm.load(tmp_path / "model.fcbm").model
+    assert (model.arch, model.config) == ("cbm+ngram", SIZES["small"])
+    (line,) = [line for line in report.splitlines() if "n-gram branch alone" in line]
+    assert f"{model.training.branch_scores['ngram']:.2%}" in line

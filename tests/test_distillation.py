@@ -1,0 +1,151 @@
+"""Learning from a teacher: here a tiny BERT that the tests train to read colours."""
+
+import sys
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from synthetic import COLOURS, keyword_texts, write
+
+import fastcbm
+from fastcbm.errors import FastcbmError, InputError
+from fastcbm.training import fine_tuning
+from fastcbm.training.teacher import Teacher
+
+SHADES = {"red": ["red", "ruby"], "green": ["green", "jade"], "blue": ["blue", "navy"]}
+WORDS = [word for shades in SHADES.values() for word in shades]
+MEANINGS = [colour for colour in COLOURS for _ in range(2)]
+CORPUS, NEW = keyword_texts(WORDS * 100), keyword_texts(WORDS * 10, seed=1)
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(fine_tuning, "_RATE_TIMES_WIDTH", 0.1)
+    monkeypatch.setattr(fine_tuning, "LEAST_STEPS", 100)
+
+
+@pytest.fixture(scope="module")
+def teachers(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("teachers")
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS, *(f"w{n}" for n in range(50))]
+    tokenizer = transformers.BertTokenizer(vocab={token: i for i, token in enumerate(tokens)})
+    inputs = tokenizer(CORPUS[:120], return_tensors="pt")
+    classes = torch.tensor([COLOURS.index(colour) for colour in MEANINGS * 20])
+    names = dict(enumerate(colour.upper() for colour in COLOURS))
+    for name, labels, settings in [
+        ("classifier", classes, {"id2label": names}),
+        ("tagger", torch.eye(3)[classes], {"id2label": names}),
+        ("scorer", classes.float(), {"num_labels": 1}),
+    ]:
+        torch.manual_seed(0)
+        shape = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
+        config = transformers.BertConfig(
+            vocab_size=len(tokens),
+            num_hidden_layers=1,
+            max_position_embeddings=16,
+            **shape,
+            **settings,
+        )
+        model = transformers.BertForSequenceClassification(config)
+        optimiser = torch.optim.Adam(model.parameters(), 5e-3)
+        for _ in range(100):
+            model(**inputs, labels=labels).loss.backward()
+            optimiser.step()
+            optimiser.zero_grad()
+        saved = (
+            [(name, model), ("encoder", model.bert)] if name == "classifier" else [(name, model)]
+        )
+        for place, part in saved:
+            part.save_pretrained(folder / place)
+            tokenizer.save_pretrained(folder / place)
+    return folder
+
+
+def accuracy(classifier, names=str):
+    return np.mean(classifier.predict(NEW) == [names(colour) for colour in MEANINGS * 10])
+
+
+def test_a_teacher_alone_gives_the_labels(run, teachers, tmp_path):
+    write(tmp_path / "corpus.jsonl", [*CORPUS, "", "red " * 99, "ruby \ud83d"], ["ignored"] * 603)
+    arguments = "--unlabelled", "corpus.jsonl", "--embeddings", "none", "--size", "small"
+    report = run("train", "--teacher", teachers / "classifier", *arguments, "--epochs", 2).stderr
+    assert "against the teacher" in report
+    assert "Skipped unlabelled rows with no text: 1" in report
+    classifier = fastcbm.load(tmp_path / "model.fcbm")
+    assert accuracy(classifier, str.upper) == 1
+    assert classifier.model.training.teacher == "classifier"
+
+
+@pytest.mark.parametrize("arch", ["cbm", "ngram"])
+@pytest.mark.parametrize(
+    ("teacher", "names", "tuned"),
+    [("classifier", str, False), ("classifier", len, True), ("encoder", str, True)],
+)
+def test_a_pupil_learns_words_that_the_labelled_rows_lack(
+    teachers, tiny, tmp_path, arch, teacher, names, tuned
+):
+    labelled = keyword_texts(COLOURS * 40), [names(colour) for colour in COLOURS * 40]
+    assert accuracy(fastcbm.Classifier(**tiny, arch=arch).fit(*labelled), names) < 0.85
+    pupil = fastcbm.Classifier(**tiny, arch=arch, teacher=teachers / teacher)
+    assert accuracy(pupil.fit(*labelled, unlabelled=CORPUS), names) > 0.95
+    assert pupil.model.training.valid_texts == 12
+    assert any(tmp_path.glob("cache/**/fine-tuned.safetensors")) == tuned
+
+
+def test_teachers_of_the_other_tasks(teachers, tiny):
+    tagger = fastcbm.Classifier(**tiny, teacher=teachers / "tagger").fit(CORPUS)
+    assert tagger.predict(NEW[:6]).tolist() == [[colour.upper()] for colour in MEANINGS]
+    scorer = fastcbm.Classifier(**tiny, teacher=teachers / "scorer").fit(CORPUS)
+    assert scorer.predict(NEW[:6]) == pytest.approx([0, 0, 1, 1, 2, 2], abs=0.3)
+
+
+def test_a_second_run_never_calls_the_teacher(teachers, tmp_path, monkeypatch):
+    def fit(name, corpus=CORPUS):
+        pupil = fastcbm.Classifier(arch="ngram", teacher=teachers / "encoder")
+        pupil.fit(keyword_texts(COLOURS * 20), COLOURS * 20, unlabelled=corpus).save(
+            tmp_path / name
+        )
+        return (tmp_path / name).read_bytes()
+
+    first = fit("first")
+    monkeypatch.setattr(Teacher, "forward", None)
+    assert fit("second") == first
+    with pytest.raises(TypeError):
+        fit("third", CORPUS[1:])
+
+
+def test_validation_texts_stay_out_of_training(teachers):
+    valid = NEW, MEANINGS * 10
+    pupil = fastcbm.Classifier(arch="ngram", teacher=teachers / "classifier")
+    with pytest.warns(UserWarning, match="unlabelled rows with a validation text: 60"):
+        pupil.fit(keyword_texts(COLOURS * 5, 2), COLOURS * 5, valid=valid, unlabelled=CORPUS + NEW)
+    assert pupil.model.training.train_texts == 615
+
+
+def test_validation_labels_may_be_in_another_case_than_the_teacher_s(teachers):
+    pupil = fastcbm.Classifier(arch="ngram", teacher=teachers / "classifier")
+    record = pupil.fit(CORPUS, valid=(NEW, MEANINGS * 10)).model.training
+    assert (record.metric, record.valid_texts, record.valid_score) == ("accuracy", 60, 1)
+    assert accuracy(pupil) == 1
+
+
+@pytest.mark.parametrize(
+    ("teacher", "settings", "message"),
+    [
+        (None, {}, "need a --teacher"),
+        ("encoder", {}, "plain encoder.*labelled data"),
+        ("absent", {}, "Cannot load the teacher"),
+        ("scorer", {"task": "classification"}, "is regression, not classification"),
+    ],
+)
+def test_what_cannot_be_distilled_is_refused(teachers, teacher, settings, message):
+    with pytest.raises(InputError, match=message):
+        fastcbm.Classifier(teacher=teacher and teachers / teacher, **settings).fit(CORPUS)
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(FastcbmError, match=r'pip install "\.\[distil\]"'):
+        fastcbm.Classifier(teacher="any").fit(CORPUS)

@@ -1,0 +1,179 @@
+"""The n-gram branch: its features, its solver, and models that have nothing else."""
+
+import json
+import pickle
+from collections import Counter
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+from sklearn.linear_model import Ridge
+from sklearn.svm import LinearSVC
+from synthetic import COLOURS, keyword_texts
+
+import fastcbm
+from fastcbm import _C
+from fastcbm.text.ngram import BLOCK, SPLITTER, NgramModel
+from fastcbm.training import ngram_features, ngram_fit, packed
+
+TEXTS = st.lists(st.text("ab cé.中", max_size=40), min_size=1, max_size=8)
+
+
+def features(text):
+    words = SPLITTER.split(text)
+    stems = [("stem", word[:5]) for word in words if len(word) >= 5]
+    return Counter([*words, *stems, *pairwise([0, *words, 0])] if words else [])
+
+
+def term_matrix(terms, offsets, width):
+    terms = terms.view(np.uint32)
+    return sparse.csr_matrix(
+        ((terms >> 20) / 4095, terms & 0xFFFFF, offsets.astype(np.int32)), (len(offsets) - 1, width)
+    )
+
+
+def ngram_only(texts, labels, **settings):
+    return fastcbm.Classifier(arch="ngram", **settings).fit(texts, labels)
+
+
+@given(TEXTS, TEXTS)
+def test_texts_are_as_alike_as_their_tf_idf_vectors(training, others):
+    counts = Counter(feature for text in training for feature in features(text))
+
+    def vector(text):
+        weights = {
+            feature: (1 + np.log(count)) * (1 + np.log((1 + len(training)) / (1 + counts[feature])))
+            for feature, count in features(text).items()
+        }
+        length = np.linalg.norm([*weights.values()]) or 1
+        return [weights.get(feature, 0) / length for feature in counts]
+
+    keys, idf = ngram_features.choose_features([training], None, 1)
+    texts = (*training, *others)
+    ours = term_matrix(*_C.NgramVectoriser(keys, idf).apply(SPLITTER, texts, 2), len(keys))
+    expected = np.array([vector(text) for text in texts])
+    assert len(keys) == len(counts)
+    np.testing.assert_allclose((ours @ ours.T).toarray(), expected @ expected.T, atol=3e-3)
+
+
+def test_margins_are_the_weights_times_the_features(example):
+    labels = [index % 19 for index in range(len(example[0]))]
+    model = ngram_only(example[0], labels).model.ngrams
+    texts = (*example[0][:20], "again " * 100 + "my parcel", "жук", " ")
+    terms = _C.NgramVectoriser(model.keys, model.idf).apply(SPLITTER, texts, 1)
+    weights = np.stack([model.weights_of(output) for output in range(19)], axis=1)
+    margins = model.margins(texts, threads=2)
+    expected = term_matrix(*terms, len(model.keys)) @ weights + model.bias
+    np.testing.assert_allclose(margins.values, expected, atol=2e-3)
+    assert margins.familiarity[:20].max() == 1
+    assert margins.familiarity[-2] == 0
+    assert np.isnan(margins.familiarity[-1])
+    alone = np.concatenate([pickle.loads(pickle.dumps(model)).margins([t]).values for t in texts])
+    assert alone.tobytes() == margins.values.tobytes()
+
+
+@pytest.mark.parametrize("hinge", [True, False])
+def test_the_solver_finds_scikit_learn_s_optimum(example, hinge):
+    rng, texts = np.random.default_rng(0), tuple(example[0])
+    keys, idf = ngram_features.choose_features([texts], None, 1)
+    terms, offsets = _C.NgramVectoriser(keys, idf).apply(SPLITTER, texts, 1)
+    targets = rng.normal(size=(len(texts), BLOCK)).astype(np.float32)
+    coefficients = np.zeros((len(keys) + 1, 2, BLOCK), np.float32)
+    coefficients[:, 1] = rng.uniform(0.2, 2, (len(keys) + 1, BLOCK))
+    duals = np.zeros_like(targets)
+    for _ in range(300):
+        rows = rng.permutation(len(texts))
+        _C.descend(terms, offsets, rows, targets, duals, coefficients, 0.7, hinge)
+
+    x = np.c_[term_matrix(terms, offsets, len(keys)).toarray(), np.ones(len(texts))]
+    for lane in (0, BLOCK - 1):
+        spread, target = np.sqrt(coefficients[:, 1, lane]), targets[:, lane]
+        if hinge:
+            peer = LinearSVC(C=0.7, fit_intercept=False, tol=1e-8, dual=False)
+            peer.fit(x * spread, target > 0, np.abs(target))
+        else:
+            peer = Ridge(1 / 1.4, fit_intercept=False).fit(x * spread, target)
+        np.testing.assert_allclose(coefficients[:, 0, lane], peer.coef_.ravel() * spread, atol=2e-3)
+
+
+def test_arrays_that_do_not_fit_together_are_refused(example):
+    model = ngram_only(*example).model.ngrams
+    for name, wrong in [
+        ("blocks", model.blocks + 1),
+        ("starts", model.starts * 2),
+        ("idf", model.idf * 0),
+        ("weights", model.weights[1:]),
+    ]:
+        with pytest.raises(ValueError, match="must"):
+            NgramModel(**model.arrays | {name: wrong}).margins(["a"])
+
+
+def test_many_classes_keep_to_the_limit_and_stay_right(monkeypatch):
+    monkeypatch.setattr(ngram_fit, "MOST_ENTRIES", 4000)
+    labels = [f"k{index}" for index in range(500)] * 6
+    classifier = ngram_only(keyword_texts(labels), labels)
+    assert len(classifier.model.ngrams.weights) <= 4000
+    assert (classifier.predict(keyword_texts(labels, seed=1)) == labels).mean() > 0.98
+
+
+def test_threads_chunks_and_a_file_on_disk_change_nothing(monkeypatch):
+    labels = [f"k{index}" for index in range(30)] * 40
+    expected = ngram_only(keyword_texts(labels), labels, threads=1).model.ngrams
+    monkeypatch.setattr(packed, "RESIDENT_BYTES", 0)
+    monkeypatch.setattr("fastcbm.training.corpus.CHUNK_CHARACTERS", 1000)
+    monkeypatch.setattr(ngram_features, "_MOST_COUNTED", len(expected.keys))
+    found = ngram_only(keyword_texts(labels), labels, threads=3).model.ngrams
+    for name, array in expected.arrays.items():
+        assert np.array_equal(found.arrays[name], array), name
+
+
+def test_counting_in_bounded_memory_keeps_the_common_features(monkeypatch):
+    monkeypatch.setattr(ngram_features, "_MOST_COUNTED", 200)
+    keys, idf = ngram_features.choose_features(([f"the n{n}"] for n in range(1000)), None, 1)
+    assert len(keys) < 400
+    assert set(keys[:2]) <= set(_C.ngram_keys(SPLITTER, ("the",), 1)[0])
+    assert idf[:2].tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "words", [("má", "mà"), ("काल", "कुल"), ("かき", "がぎ"), ("ไม่", "ไม้")], ids=range(4)
+)
+def test_marks_that_an_english_table_strips_tell_words_apart(words):
+    labels = list(words) * 30
+    assert ngram_only(keyword_texts(labels), labels).predict(words).tolist() == list(words)
+
+
+def test_it_serves_multi_label_and_regression():
+    rng = np.random.default_rng(0)
+    lists = [[colour for colour in COLOURS if rng.random() < 0.4] for _ in range(1500)]
+    texts, new = keyword_texts(lists), keyword_texts(lists, seed=1)
+    found = ngram_only(texts, lists).predict(new)
+    assert np.mean([set(a) == set(b) for a, b in zip(found, lists, strict=True)]) > 0.97
+    numbers = np.array([7000 + 50 * len(colours) for colours in lists])
+    errors = ngram_only(texts, numbers, task="regression").predict(new) - numbers
+    assert errors.std() < numbers.std() / 3
+    assert abs(errors.mean()) < 8
+
+
+def test_init_keeps_the_words_that_the_new_data_lacks(tmp_path):
+    ngram_only(keyword_texts(["red", "blue"] * 80), ["warm", "cold"] * 80).save(tmp_path / "old")
+    texts, labels = keyword_texts(["amber", "ice", "grey"] * 20), ["warm", "cold", "dull"] * 20
+    new = fastcbm.Classifier(init=tmp_path / "old").fit(texts, labels)
+    assert new.model.arch == "ngram"
+    words = keyword_texts(["red", "blue", "amber", "ice", "grey"], seed=1)
+    assert new.predict(words).tolist() == ["warm", "cold", "warm", "cold", "dull"]
+
+
+def test_the_commands_need_no_network_for_it(run):
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": "absent"}
+    assert "ngram, classification" in run("train", "--arch", "ngram", env=offline).stderr
+    assert "already the finished" in run("train", "--arch", "ngram", "--resume").stderr
+    lines = run("classify", "-", stdin=b'{"text": "Where is my parcel?"}\n{"text": ""}').stdout
+    assert [json.loads(line)["predicted_label"] for line in lines.splitlines()] == [
+        "delivery",
+        None,
+    ]
+    assert json.loads(run("info", "-m", "model.fcbm", "--json").stdout)["network"] is None
