@@ -1,70 +1,124 @@
+import os
 import sys
-import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-import fastcbm
-from fastcbm.config import RunSettings
-from fastcbm.jobs.classify import PREFIX, Tally, classify_files
-from fastcbm.records.files import STANDARD_STREAM, check_writable
+from fastcbm.config import AnswerSettings, OutputFormat, ReadSettings, RunSettings, Shard
+from fastcbm.errors import InputError
+from fastcbm.jobs.classify import classify_files
+from fastcbm.jobs.job import Job
+from fastcbm.records.files import STANDARD_STREAM, check_not_input
+from fastcbm.runtime.engine import Engine
+from fastcbm.runtime.model_file import load_model
 
 from . import options
-from .render import counted, say, sent_on
+from .classify_display import ClassifyDisplay
+from .render import counted
 
 
+def _answers(*names: str, **details: Any) -> Any:
+    return typer.Option(*names, rich_help_panel="Answers", **details)
+
+
+def answer_settings(
+    keep: Annotated[
+        list[str] | None,
+        _answers(help="Write only the records given this label. Repeat it for several."),
+    ] = None,
+    min_score: Annotated[
+        float | None, _answers(help="Write only the records with at least this score.")
+    ] = None,
+    abstain_below: Annotated[
+        float, _answers(help="Give no label at a score under this.")
+    ] = AnswerSettings.abstain_below,
+    top_k: Annotated[
+        int | None, _answers(help="Add so many of the likeliest labels, and their scores.")
+    ] = None,
+    all_scores: Annotated[bool, _answers("--all-scores", help="Add every label's score.")] = False,
+    prefix: Annotated[
+        str, _answers(help="The start of the new fields' names.")
+    ] = AnswerSettings.prefix,
+) -> AnswerSettings:
+    return AnswerSettings(prefix, top_k, all_scores, abstain_below, tuple(keep or ()), min_score)
+
+
+def _shard(text: str) -> Shard:
+    index, _, count = text.partition("/")
+    if not (index.isdecimal() and count.isdecimal()):
+        raise InputError(f"--shard takes I/N, such as 0/4, not {text!r}.")
+    return Shard(int(index), int(count))
+
+
+@options.grouped("running", options.run_settings)
+@options.grouped("reading", options.read_settings, without=("label_field", "label_separator"))
+@options.grouped("answers", answer_settings)
 def classify(
-    files: Annotated[
-        list[Path], typer.Argument(help="JSONL files, plain or gzip; - is standard input.")
-    ],
+    *,
+    files: Annotated[list[Path], typer.Argument(help="Files or folders; - is standard input.")],
     model: options.ModelPath = options.MODEL_PATH,
     output: Annotated[
-        Path, typer.Option("--output", "-o", help="Where to write; - is standard output.")
+        Path, typer.Option("--output", "-o", help="Where to write; its extension picks the format.")
     ] = STANDARD_STREAM,
-    text_fields: options.TextFields = None,
-    prefix: Annotated[str, typer.Option(help="The start of the two new fields' names.")] = PREFIX,
-    fast: options.Fast = RunSettings.fast,
-    network_share: options.NetworkShare = RunSettings.network_share,
-    precision: options.Precision = RunSettings.precision,
-    threads: options.Threads = RunSettings.threads,
-    device: options.Device = RunSettings.device,
+    output_format: Annotated[
+        OutputFormat | None, typer.Option(help="Whatever the extension says.")
+    ] = None,
+    raw_cells: Annotated[
+        bool,
+        typer.Option(
+            "--raw-cells", help="In CSV, put no apostrophe before what looks like a formula."
+        ),
+    ] = False,
+    running: RunSettings,
+    reading: ReadSettings,
+    answers: AnswerSettings,
+    rejects: options.Rejects = None,
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Take one of N parts of the input, from 0.")
+    ] = None,
+    ray: Annotated[
+        bool, typer.Option("--ray", help="Run on a Ray cluster. The output is a folder of parts.")
+    ] = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on where a stopped run left off, if there is one.")
+    ] = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Add predicted_label and predicted_score to every record.
 
     Example: fastcbm classify corpus.jsonl.gz -o labelled.jsonl
     """
-    start = time.perf_counter()
-    check_writable(output, overwrite, [*files, model])
-    engine = fastcbm.load(
-        model,
-        precision=precision,
-        threads=threads,
-        device=device,
-        fast=fast,
-        network_share=network_share,
-    ).engine
-    live = sys.stderr.isatty() and output != STANDARD_STREAM
-
-    def status(tally: Tally) -> str:
-        seconds = time.perf_counter() - start
-        rate = f"{tally.records / seconds:,.0f} a second"
-        return f"{counted(tally.records, 'record')} in {seconds:.1f} s ({rate})"
-
-    def show(tally: Tally | None) -> None:
-        if live:
-            print(f"\r\x1b[K{status(tally) if tally else ''}", end="", file=sys.stderr, flush=True)
-
-    reading = options.read_settings(text_fields)
+    job = Job(
+        files,
+        output,
+        reading,
+        answers,
+        output_format,
+        raw_cells,
+        rejects,
+        _shard(shard) if shard else None,
+    )
+    for path in filter(None, [output, rejects]):
+        check_not_input(path, [model])
     try:
-        tally = classify_files(
-            engine, files, output, reading, prefix=prefix, overwrite=overwrite, on_batch=show
-        )
-    finally:
-        show(None)
-    empty = f" {tally.without_text:,} had no text and got null." if tally.without_text else ""
-    where = "the GPU" if engine.on_gpu else counted(engine.threads, "thread")
-    say(f"Classified {status(tally)}, in {engine.precision} on {where}.{empty}")
-    if engine.threshold is not None:
-        say(sent_on(tally.by_network, tally.records - tally.without_text))
+        with ClassifyDisplay(
+            live=sys.stderr.isatty() and not (output == STANDARD_STREAM and sys.stdout.isatty())
+        ) as display:
+            if ray:
+                from fastcbm.jobs.cluster import classify_on_ray
+
+                how = "on Ray"
+                tally = classify_on_ray(
+                    load_model(model), running, job, display, resume=resume, overwrite=overwrite
+                )
+            else:
+                engine = Engine(load_model(model), running)
+                tally = classify_files(engine, job, display, resume=resume, overwrite=overwrite)
+                where = "the GPU" if engine.on_gpu else counted(engine.threads, "thread")
+                how = f"in {display.precision or engine.precision} on {where}"
+    except BrokenPipeError:
+        # The reader has all that it wants. Python would flush again as it exits, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return
+    display.summarise(tally, how, job, cascaded=running.fast or running.network_share is not None)

@@ -4,13 +4,15 @@ from typing import Annotated
 
 import typer
 
-import fastcbm
 from fastcbm.config import ReadSettings, RunSettings
 from fastcbm.evaluation import metrics
 from fastcbm.records.reader import read_batches
+from fastcbm.records.rejects import reject_log
+from fastcbm.runtime.engine import Engine
+from fastcbm.runtime.model_file import load_model
 
 from . import options
-from .render import counted, print_table, say, sent_on
+from .render import counted, print_table, say, say_rejected, sent_on
 
 _FORMATS = {
     "accuracy": ("Accuracy", ".2%"),
@@ -22,35 +24,36 @@ _FORMATS = {
 }
 
 
+@options.grouped("running", options.run_settings)
+@options.grouped("reading", options.read_settings)
 def evaluate(
-    files: Annotated[list[Path], typer.Argument(help="Labelled JSONL files, plain or gzip.")],
+    *,
+    files: Annotated[list[Path], typer.Argument(help="Labelled files or folders.")],
     model: options.ModelPath = options.MODEL_PATH,
-    text_fields: options.TextFields = None,
-    label_field: options.LabelField = ReadSettings.label_field,
-    fast: options.Fast = RunSettings.fast,
-    network_share: options.NetworkShare = RunSettings.network_share,
-    precision: options.Precision = RunSettings.precision,
-    threads: options.Threads = RunSettings.threads,
-    device: options.Device = RunSettings.device,
+    running: RunSettings,
+    reading: ReadSettings,
+    rejects: options.Rejects = None,
+    overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
     """Score a model on labelled records.
 
     Example: fastcbm evaluate test.jsonl --json
     """
-    engine = fastcbm.load(
-        model,
-        precision=precision,
-        threads=threads,
-        device=device,
-        fast=fast,
-        network_share=network_share,
-    ).engine
-    batches = read_batches(files, options.read_settings(text_fields, label_field), labelled=True)
-    result = metrics.evaluate(engine, ((batch.texts(), batch.labels()) for batch in batches))
+    engine = Engine(load_model(model), running)
+    with reject_log(rejects, overwrite, [*files, model]) as log:
+        batches = read_batches(files, reading, True, log, say)
+        result = metrics.evaluate(engine, ((batch.texts, batch.labels) for batch in batches))
+    say_rejected(log)
     if as_json:
         counts = {name: value for name, value in vars(result).items() if name != "figures"}
-        print(json.dumps(result.figures | counts | {"precision": engine.precision}))
+        print(
+            json.dumps(
+                result.figures
+                | counts
+                | {"rejected": log.count if log else 0, "precision": engine.precision}
+            )
+        )
         return
     figures = [
         (_FORMATS[name][0], format(value, _FORMATS[name][1]))

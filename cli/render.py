@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Iterable
 
+from fastcbm.records.rejects import RejectLog
+
 
 def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
@@ -10,6 +12,11 @@ def say(message: str) -> None:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def say_rejected(log: RejectLog | None) -> None:
+    if log and log.count:
+        say(f"Rejected {counted(log.count, 'record')}: see {log.path}.")
 
 
 def sent_on(sent: int, texts: int) -> str:

@@ -15,22 +15,26 @@ from fastcbm.config import (
     TaskChoice,
     TrainSettings,
 )
-from fastcbm.errors import Interrupted
+from fastcbm.errors import InputError, Interrupted
 from fastcbm.example import EXAMPLE_PATH
-from fastcbm.records.files import check_readable, check_writable
+from fastcbm.records.files import check_writable
 from fastcbm.records.reader import read_labelled, read_texts
+from fastcbm.records.rejects import reject_log
 from fastcbm.runtime.model import Model
 from fastcbm.runtime.network import resolve_precision
 
 from . import options
-from .render import print_table, say
+from .render import print_table, say, say_rejected
 
 
+@options.grouped("reading", options.read_settings)
 def train(
+    *,
     data: Annotated[
         list[Path] | None,
         typer.Argument(
-            help="Labelled JSONL files, plain or gzip.", show_default="a built-in example"
+            help="Labelled files, or a folder with a subfolder for each class.",
+            show_default="a built-in example",
         ),
     ] = None,
     output: Annotated[
@@ -80,8 +84,8 @@ def train(
     seed: Annotated[
         int, typer.Option(help="Seeds the split, the weights and the order.")
     ] = TrainSettings.seed,
-    text_fields: options.TextFields = None,
-    label_field: options.LabelField = ReadSettings.label_field,
+    reading: ReadSettings,
+    rejects: options.Rejects = None,
     threads: options.Threads = RunSettings.threads,
     device: options.Device = RunSettings.device,
     resume: Annotated[
@@ -109,39 +113,37 @@ def train(
         init=str(init) if init else None,
     )
     running = RunSettings(threads=threads, device=device)
-    reading = options.read_settings(text_fields, label_field)
+
     if not (data or teacher or unlabelled):
         say("No data given: training on the built-in example of model-labelled support messages.")
         data = [EXAMPLE_PATH]
     inputs = [*(data or []), *(unlabelled or []), *filter(None, [valid, init])]
-    for path in inputs:
-        check_readable(path)
-    check_writable(output, overwrite or resume, [*inputs, Path(embeddings)], streams=False)
-
-    from fastcbm.training.reading import TrainingData
-    from fastcbm.training.run import train_to_file
+    others = [*inputs, Path(embeddings)]
+    check_writable(output, overwrite or resume, others, streams=False)
+    if rejects and rejects.resolve() == output.resolve():
+        raise InputError("--rejects names the output. Give it a file of its own.")
 
     from .train_display import TrainDisplay
 
-    sources = TrainingData(
-        read_labelled(data, reading) if data else None,
-        read_labelled([valid], reading) if valid else None,
-        read_texts(unlabelled, reading) if unlabelled else None,
-    )
     try:
-        with TrainDisplay() as display:
+        with reject_log(rejects, overwrite or resume, others) as log, TrainDisplay() as display:
+            labelled, held_out = (
+                read_labelled(paths, reading, log, display.note) if paths else None
+                for paths in (data, [valid] if valid else [])
+            )
+            texts = read_texts(unlabelled, reading, log, display.note) if unlabelled else None
+            # After the paths are checked, since torch takes a second to import.
+            from fastcbm.training.reading import TrainingData
+            from fastcbm.training.run import train_to_file
+
+            sources = TrainingData(labelled, held_out, texts)
             model = train_to_file(
-                sources,
-                output,
-                settings,
-                running,
-                display,
-                resume=resume,
-                overwrite=overwrite,
+                sources, output, settings, running, display, resume=resume, overwrite=overwrite
             )
     except Interrupted as stop:
         say(f"Stopped. {stop}")
         raise
+    say_rejected(log)
     if model:
         _summarise(model, output, time.perf_counter() - start)
 

@@ -165,7 +165,7 @@ class Classifier:
         if scores.model.task == "regression":
             return scores.values()[:, 0]
         return np.fromiter(
-            (self.classes_[chosen].tolist() for chosen, _ in scores.chosen()), object
+            (self.classes_[chosen].tolist() for chosen in scores.ranked(scores.given())), object
         )
 
     def _scores(self, texts: Iterable[object]) -> Iterator[Scores]:

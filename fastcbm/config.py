@@ -17,6 +17,8 @@ ClassWeights = Literal["none", "balanced"]
 DeviceChoice = Literal["auto", "cpu", "cuda"]
 Precision = Literal["fp32", "bf16", "int8"]
 PrecisionChoice = Literal["auto", "fp32", "bf16", "int8"]
+OutputFormat = Literal["jsonl", "json", "csv", "tsv", "parquet", "xlsx", "lines", "fasttext"]
+Format = Literal[OutputFormat, "documents"]
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 DEFAULT_ARCH: Arch = "cbm+ngram"
 
@@ -83,10 +85,72 @@ SIZES: dict[Size, NetworkConfig] = {
 
 @dataclass(frozen=True)
 class ReadSettings:
-    """Where a record keeps its text and label."""
+    """How files are read, and where a record keeps its text and label."""
 
     text_fields: tuple[str, ...] = ("text",)
     label_field: str = "label"
+    label_separator: str | None = None
+    """Between the labels in one cell."""
+    format: Format | None = None
+    """None goes by each file's extension."""
+    encoding: str = "utf-8"
+    header: bool | None = None
+    """None expects one, and stops where the first row looks like a record."""
+    skip_rows: int = 0
+    delimiter: str | None = None
+    quote: str | None = None
+    """A character, or `none`. None is `"`, unless a TSV shows that its quotes are mere text."""
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        _check_choice("format", self.format or "jsonl", get_args(Format))
+        _check_range("skip_rows", self.skip_rows, 0)
+        for name, mark in ("delimiter", self.delimiter), ("quote", self.quote):
+            if (
+                mark is not None
+                and (name, mark) != ("quote", "none")
+                and (len(mark) != 1 or mark in "\r\n")
+            ):
+                raise InputError(f"{name} must be one character, not {mark!r}.")
+        try:
+            "".encode(self.encoding)
+        except LookupError:
+            raise InputError(
+                f"{self.encoding!r} is no known encoding. Try cp1252 or utf-16."
+            ) from None
+
+
+@dataclass(frozen=True)
+class AnswerSettings:
+    """What `classify` says of a record, and which records it keeps."""
+
+    prefix: str = "predicted_"
+    top_k: int | None = None
+    all_scores: bool = False
+    abstain_below: float = 0.0
+    keep: tuple[str, ...] = ()
+    min_score: float | None = None
+
+    def __post_init__(self) -> None:
+        _check_range("top_k", 1 if self.top_k is None else self.top_k, 1)
+        _check_range("abstain_below", self.abstain_below, 0.0, 1)
+        _check_range("min_score", self.min_score or 0, -math.inf)
+
+    @property
+    def filters(self) -> bool:
+        return bool(self.keep) or self.min_score is not None
+
+
+@dataclass(frozen=True)
+class Shard:
+    index: int
+    count: int
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.index < self.count:
+            raise InputError(
+                f"There is no shard {self.index}/{self.count}. They count from 0, as in 0/4 to 3/4."
+            )
 
 
 @dataclass(frozen=True)

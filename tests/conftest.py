@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import fields
 from pathlib import Path
 
 import hypothesis
@@ -10,8 +11,11 @@ import torch
 
 import fastcbm
 from fastcbm import cpu
-from fastcbm.config import NetworkConfig
+from fastcbm.config import AnswerSettings, NetworkConfig, ReadSettings, RunSettings
 from fastcbm.example import EXAMPLE_PATH
+from fastcbm.jobs import Job, classify_files
+from fastcbm.runtime.engine import Engine
+from fastcbm.runtime.model_file import load_model
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")
@@ -64,6 +68,26 @@ def model_path(tmp_path_factory, example, tiny):
     path = tmp_path_factory.mktemp("model") / "model.fcbm"
     fastcbm.Classifier(**tiny).fit(*example).save(path)
     return path
+
+
+@pytest.fixture
+def label(model_path, tmp_path, monkeypatch):
+    """Runs a job in a scratch folder, with each keyword given to the settings that have it."""
+    monkeypatch.chdir(tmp_path)
+
+    def label(
+        inputs, output, watcher=None, model=model_path, resume=False, overwrite=True, **given
+    ):
+        def settings(kind):
+            return kind(**{f.name: given.pop(f.name) for f in fields(kind) if f.name in given})
+
+        engine = Engine(load_model(model), settings(RunSettings))
+        engine.batch_bytes = given.pop("batch_bytes", engine.batch_bytes)
+        reading, answers = settings(ReadSettings), settings(AnswerSettings)
+        job = Job(list(map(Path, inputs.split())), Path(output), reading, answers, **given)
+        return classify_files(engine, job, watcher, resume=resume, overwrite=overwrite)
+
+    return label
 
 
 @pytest.fixture

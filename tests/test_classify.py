@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastcbm
-from fastcbm.config import ReadSettings
+from fastcbm.config import AnswerSettings, ReadSettings
 from fastcbm.errors import InputError
-from fastcbm.jobs.classify import classify_files
-from fastcbm.records import jsonl
+from fastcbm.jobs import Job, classify_files
+from fastcbm.records import streams
 from fastcbm.runtime.layers import NativeLayers
 
 CLEAN = '{"id": 1, "text": "Where is my parcel?"}\n{"id": 2, "text": "Café refund"}\n'.encode()
@@ -21,16 +21,12 @@ CLEAN = '{"id": 1, "text": "Where is my parcel?"}\n{"id": 2, "text": "Café refu
 def classify(model_path, tmp_path_factory):
     engine, folder = fastcbm.load(model_path).engine, tmp_path_factory.mktemp("classify")
 
-    def classify(content, fields=("text",), **options):
+    def classify(content, fields=("text",), **answers):
         (folder / "in.jsonl").write_bytes(content)
-        classify_files(
-            engine,
-            [folder / "in.jsonl"],
-            folder / "out",
-            ReadSettings(fields),
-            overwrite=True,
-            **options,
+        job = Job(
+            [folder / "in.jsonl"], folder / "out", ReadSettings(fields), AnswerSettings(**answers)
         )
+        classify_files(engine, job, overwrite=True)
         return (folder / "out").read_bytes()
 
     return classify
@@ -138,9 +134,9 @@ def test_text_fields_are_joined(classify):
         (CLEAN + b"[1]", "line 3: not a JSON object"),
         (CLEAN + b'{"text": "caf\xe9"}', "line 3: not UTF-8"),
         (CLEAN.decode().encode("utf-16"), "line 1: not UTF-8"),
-        (CLEAN + b'{"text": {"a": 1}}', 'line 3, "text": a text must be a string'),
+        (CLEAN + b'{"text": {"a": 1}}', 'line 3: in "text", a text must be a string'),
         (CLEAN + b'{"a": ' + b"[" * 100_000, "line 3: nested deeper"),
-        (b'{"id": 1, "body": "a"}', r'no field "text" \(line 1 has: id, body\).*--text-field'),
+        (b'{"id": 1, "body": "a"}', r'no field "text" \(it has: id, body\).*--text-field'),
         (gzip.compress(CLEAN)[:-4], "cut short"),
         (CLEAN + b'{"text": "a", "predicted_score": 1}', "line 3 already has.*--prefix"),
     ],
@@ -152,9 +148,9 @@ def test_bad_input_names_its_place(classify, content, message):
 
 
 def test_a_line_past_the_limit_is_refused(classify, monkeypatch):
-    monkeypatch.setattr(jsonl, "MAX_LINE_CHARACTERS", 50)
+    monkeypatch.setattr(streams, "MAX_RECORD_BYTES", 200_000)
     with pytest.raises(InputError, match="line 3: longer than the limit"):
-        classify(CLEAN + b'{"text": "' + b"a" * 50 + b'"}')
+        classify(CLEAN + b'{"text": "' + b"a" * 300_000 + b'"}')
 
 
 def test_a_second_model_can_add_its_answers(classify):
@@ -210,8 +206,11 @@ def test_a_redirected_file_loses_nothing(model_path, tmp_path, arguments, status
 
 def test_a_closed_pipe_ends_quietly(model_path, tmp_path):
     (tmp_path / "in.jsonl").write_bytes(CLEAN * 20_000)
-    command = f"'{sys.executable}' -m fastcbm classify in.jsonl -m '{model_path}' | head -1"
-    result = subprocess.run(command, shell=True, cwd=tmp_path, capture_output=True)
+    command = (
+        f"'{sys.executable}' -m fastcbm classify in.jsonl -m '{model_path}' | head -1; exit "
+        "$PIPESTATUS"
+    )
+    result = subprocess.run(["bash", "-c", command], cwd=tmp_path, capture_output=True, check=True)
     assert len(records(result.stdout)) == 1
     assert result.stderr == b""
 
@@ -222,4 +221,12 @@ def test_classify_imports_nothing_heavy(run, model_path):
     )
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "numpy" in imported
-    assert not imported & {"torch", "sklearn", "huggingface_hub", "rich"}
+    assert not imported & {
+        "torch",
+        "sklearn",
+        "huggingface_hub",
+        "rich",
+        "pyarrow",
+        "openpyxl",
+        "ray",
+    }

@@ -7,6 +7,7 @@ PACKAGE = Path(__file__).parents[1] / "fastcbm"
 LAYERS = [
     *("benchmarks", "jobs", "classifier", "training", "evaluation", "runtime", "nn", "ops"),
     *("architecture", "text", "records", "cpu", "gpu", "config", "errors", "example", "_C"),
+    "__version__",
 ]
 
 

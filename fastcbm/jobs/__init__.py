@@ -1,1 +1,7 @@
 """Jobs over files."""
+
+from fastcbm.jobs.batches import BatchClassifier
+from fastcbm.jobs.classify import classify_files
+from fastcbm.jobs.job import Job
+
+__all__ = ["BatchClassifier", "Job", "classify_files"]

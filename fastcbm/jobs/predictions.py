@@ -1,50 +1,113 @@
-"""The fields that `classify` adds to each record."""
+"""The fields that `classify` adds to each record, and which records it keeps."""
 
-from collections.abc import Iterator
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from fastcbm.config import AnswerSettings
 from fastcbm.errors import InputError
-from fastcbm.records.jsonl import encode_value, line_with
-from fastcbm.records.reader import RecordBatch
+from fastcbm.records.labels import clean_label, label_key
+from fastcbm.records.writer import Added
 from fastcbm.runtime.model import Model
 from fastcbm.runtime.scores import Scores
 
+DECIMALS = 6
 
-class PredictionLines:
-    def __init__(self, model: Model, prefix: str) -> None:
-        endings = ["score"] if model.task == "regression" else ["label", "score"]
-        self._names = [prefix + ending for ending in endings]
-        self._template = b", ".join(
-            encode_value(name).replace(b"%", b"%%") + b": %b" for name in self._names
+
+def _rounded(scores: NDArray[np.float32]) -> NDArray[np.float64]:
+    """Filters see a score as it is written."""
+    return scores.astype(np.float64).round(DECIMALS)
+
+
+class Predictions:
+    def __init__(self, model: Model, settings: AnswerSettings, flat: bool = False) -> None:
+        """`flat` gives each label's score a field of its own."""
+        self._task, self._settings, self._flat = model.task, settings, flat
+        self._labels = np.array(model.labels, object)
+        self._keys = list(map(label_key, model.labels))
+        about_labels = (
+            settings.keep or settings.top_k or settings.all_scores or settings.abstain_below
         )
-        self._labels = [encode_value(label) for label in model.labels]
+        if model.task == "regression" and about_labels:
+            raise InputError(
+                "A regression model has no labels, so no --keep, --top-k, --all-scores or "
+                "--abstain-below. It takes --min-score."
+            )
+        if model.task != "regression" and not 0 <= (settings.min_score or 0) <= 1:
+            raise InputError(f"min_score must be between 0 and 1, not {settings.min_score}.")
+        self._kept = np.full(len(self._keys), not settings.keep)
+        for label in settings.keep:
+            if (key := label_key(clean_label(label) or "")) not in self._keys:
+                shown = ", ".join(self._keys[:30]) + ", ..." * (len(self._keys) > 30)
+                raise InputError(f'The model has no label "{label}" to keep (it has: {shown}).')
+            self._kept[self._keys.index(key)] = True
+        self.examples = self._examples(model)
 
-    def check_free(self, batch: RecordBatch) -> None:
-        for name in self._names:
-            for record in batch.records:
-                if name in record.fields:
-                    raise InputError(
-                        f'{batch.source}, line {record.line} already has "{name}". '
-                        "Give the new fields other names with --prefix."
-                    )
+    def _examples(self, model: Model) -> dict[str, Any]:
+        settings = self._settings
+        # With 1 and 2.5 among the labels, a typed column has to take the second.
+        label = max(model.labels, key=lambda label: isinstance(label, float), default=None)
+        fields: dict[str, Any] = {"label": label, "score": 0.5} if model.labels else {"score": 0.5}
+        if model.task == "multi-label":
+            fields = {name: [example] for name, example in fields.items()}
+        if settings.top_k:
+            fields |= {"top_labels": [label], "top_scores": [0.5]}
+        if settings.all_scores:
+            each = dict.fromkeys(self._keys, 0.5)
+            fields |= {f"score_{key}": 0.5 for key in each} if self._flat else {"scores": each}
+        return {settings.prefix + name: example for name, example in fields.items()}
 
-    def of(self, batch: RecordBatch, scores: Scores) -> bytes:
-        nulls = (b"null",) * len(self._names)
-        rows = zip(batch.records, scores.has_tokens.tolist(), self._values(scores), strict=True)
-        return b"".join(
-            [
-                line_with(record, self._template % (values if scored else nulls))
-                for record, scored, values in rows
+    def of(self, scores: Scores) -> tuple[Added, NDArray[np.bool_], int]:
+        """The fields of all the records, which records pass the filter, and how many abstain."""
+        settings, values = self._settings, scores.values()
+        answer = {"classification": self._one, "multi-label": self._several}.get(
+            self._task, self._number
+        )
+        columns, passes, abstains = answer(scores, values)
+        if settings.top_k:
+            top = np.argsort(-scores.logits, axis=1, kind="stable")[:, : settings.top_k]
+            columns += [
+                self._labels[top].tolist(),
+                _rounded(np.take_along_axis(values, top, 1)).tolist(),
             ]
-        )
+        if settings.all_scores and self._flat:
+            columns += _rounded(values).T.tolist()
+        elif settings.all_scores:
+            columns.append(
+                [dict(zip(self._keys, row, strict=True)) for row in _rounded(values).tolist()]
+            )
+        for place in np.flatnonzero(~scores.has_tokens).tolist():
+            for column in columns:
+                column[place] = None
+        kept = passes & scores.has_tokens if settings.filters else np.ones_like(passes)
+        abstained = int(np.count_nonzero(abstains & scores.has_tokens))
+        return dict(zip(self.examples, columns, strict=True)), kept, abstained
 
-    def _values(self, scores: Scores) -> Iterator[tuple[bytes, ...]]:
-        if scores.model.task == "regression":
-            yield from ((str(value).encode(),) for value in scores.values()[:, 0])
-        elif scores.model.task == "multi-label":
-            for classes, values in scores.chosen():
-                labels = b", ".join([self._labels[index] for index in classes])
-                yield b"[%b]" % labels, b"[%b]" % b", ".join([b"%.6f" % value for value in values])
-        else:
-            best, probabilities = scores.best()
-            for index, value in zip(best.tolist(), probabilities.tolist(), strict=True):
-                yield self._labels[index], b"%.6f" % value
+    def _number(
+        self, scores: Scores, values: NDArray[np.float32]
+    ) -> tuple[list[list[Any]], Any, Any]:
+        numbers = values[:, 0].astype(str).astype(np.float64)  # The digits that a float32 has.
+        least = self._settings.min_score
+        return [numbers.tolist()], numbers >= (-np.inf if least is None else least), False
+
+    def _one(self, scores: Scores, values: NDArray[np.float32]) -> tuple[list[list[Any]], Any, Any]:
+        best = scores.logits.argmax(axis=1)
+        score = _rounded(values[np.arange(len(best)), best])
+        labels, unsure = self._labels[best], score < self._settings.abstain_below
+        labels[unsure] = None
+        passes = self._kept[best] & ~unsure & (score >= (self._settings.min_score or 0))
+        return [labels.tolist(), score.tolist()], passes, unsure
+
+    def _several(
+        self, scores: Scores, values: NDArray[np.float32]
+    ) -> tuple[list[list[Any]], Any, Any]:
+        rounded, given = _rounded(values), scores.given()
+        sure = given & (rounded >= self._settings.abstain_below)
+        chosen = list(scores.ranked(sure))
+        labels = [self._labels[classes].tolist() for classes in chosen]
+        chosen_scores = [
+            row[classes].tolist() for row, classes in zip(rounded, chosen, strict=True)
+        ]
+        passes = (sure & self._kept & (rounded >= (self._settings.min_score or 0))).any(axis=1)
+        return [labels, chosen_scores], passes, given.any(axis=1) & ~sure.any(axis=1)

@@ -1,20 +1,17 @@
-"""Opening inputs, and writing outputs so that a failure never damages an earlier file."""
+"""Checking paths, and writing files so that a failure never damages an earlier file."""
 
-import gzip
 import os
 import secrets
 import stat
 import sys
-import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, TextIO, cast
+from typing import TextIO
 
 from fastcbm.errors import InputError
 
 STANDARD_STREAM = Path("-")
-_GZIP_FIRST_BYTE = b"\x1f"  # A pipe may hand over one byte at a time, and no text starts with it.
 
 
 def display_name(path: Path) -> str:
@@ -32,28 +29,19 @@ def check_readable(path: Path) -> None:
         raise InputError(f"{path} may not be read by this user.")
 
 
-@contextmanager
-def open_input(path: Path) -> Iterator[BinaryIO]:
-    """The bytes of a file or of standard input, decompressed if they are gzip."""
-    check_readable(path)
-    piped = path == STANDARD_STREAM
-    with open(sys.stdin.fileno() if piped else path, "rb", closefd=not piped) as file:
-        compressed = file.peek(1).startswith(_GZIP_FIRST_BYTE)
-        try:
-            yield cast(BinaryIO, gzip.GzipFile(fileobj=file)) if compressed else file
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise InputError(f"{display_name(path)} is cut short or damaged: {error}.") from None
+def check_not_input(path: Path, inputs: Iterable[Path]) -> None:
+    written = _regular_file(path, sys.stdout)
+    if written and any(written == _regular_file(source, sys.stdin) for source in inputs):
+        name = "Standard output" if path == STANDARD_STREAM else path
+        raise InputError(f"{name} is also an input. Write to another file.")
 
 
 def check_writable(
     path: Path, overwrite: bool, inputs: Iterable[Path] = (), streams: bool = True
 ) -> None:
     """Raise now what writing `path` would raise after the work."""
-    written = _regular_file(path, sys.stdout)
-    if written and any(written == _regular_file(source, sys.stdin) for source in inputs):
-        name = "Standard output" if path == STANDARD_STREAM else path
-        raise InputError(f"{name} is also an input. Write to another file.")
-    if path == STANDARD_STREAM or _is_stream(path):
+    check_not_input(path, inputs)
+    if is_stream(path):
         if not streams:
             raise InputError(f"{path} is a pipe or a device. Name a file to write.")
         return
@@ -68,24 +56,6 @@ def check_writable(
         raise InputError(f"Cannot write {path}: this user may not write to {folder}.")
 
 
-@contextmanager
-def open_output(path: Path, overwrite: bool) -> Iterator[BinaryIO]:
-    """A file that takes its name only once it is whole. A name ending in .gz is compressed."""
-    check_writable(path, overwrite)
-    with ExitStack() as stack:
-        if path == STANDARD_STREAM:
-            file = sys.stdout.buffer
-        elif _is_stream(path):
-            file = stack.enter_context(path.open("ab"))
-        else:
-            file = stack.enter_context(stack.enter_context(atomic_path(path, overwrite)).open("wb"))
-        if path.suffix.lower() == ".gz":
-            # The fastest level keeps up with the model; no name or time, so that reruns match.
-            packed = gzip.GzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0)
-            file = cast(BinaryIO, stack.enter_context(packed))
-        yield file
-
-
 def _regular_file(path: Path, standard: TextIO) -> tuple[int, int] | None:
     """What identifies the file behind a name or a redirected stream, if it is one."""
     try:
@@ -95,10 +65,10 @@ def _regular_file(path: Path, standard: TextIO) -> tuple[int, int] | None:
     return (found.st_dev, found.st_ino) if stat.S_ISREG(found.st_mode) else None
 
 
-def _is_stream(path: Path) -> bool:
+def is_stream(path: Path) -> bool:
     """Devices, pipes and open descriptors such as /dev/stdout are written to, never replaced."""
     descriptor = str(path).startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/"))
-    return descriptor or path.is_char_device() or path.is_fifo()
+    return path == STANDARD_STREAM or descriptor or path.is_char_device() or path.is_fifo()
 
 
 @contextmanager

@@ -1,76 +1,158 @@
 """JSON Lines. A record keeps the bytes of its line, so that it comes out as it came in."""
 
-import io
 import json
-from collections.abc import Iterator
-from decimal import Decimal
-from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any, Literal, Self
+
+import msgspec
 
 from fastcbm.errors import InputError
-from fastcbm.records.files import display_name, open_input
+from fastcbm.records import fields
+from fastcbm.records.batch import NOT_UTF8, Position, Records, Reject, Request, Rows, Table, picked
+from fastcbm.records.json_values import decode_exactly, encode_value, encode_values
+from fastcbm.records.line_batches import (
+    BYTE_ORDER_MARK,
+    Parsed,
+    read_lines,
+    shown,
+    split_lines,
+)
+from fastcbm.records.streams import Stream
+from fastcbm.records.writer import Added, Writer
 
-MAX_LINE_CHARACTERS = 64 << 20
-
-
-class Record(NamedTuple):
-    line: int
-    fields: dict[str, Any]
-    raw: bytes
-
-
-def _integer(digits: str) -> int | Decimal:
-    """`int` refuses thousands of digits, which JSON allows."""
-    return int(digits) if len(digits) < 600 else Decimal(digits)
-
-
-_decode = json.JSONDecoder(parse_int=_integer).raw_decode
+_EXPECTED = 'Each line must hold one object, such as {"text": "..."}. For other files, use --format'
 
 
-def read_jsonl(path: Path) -> Iterator[Record]:
-    with open_input(path) as file:
-        lines = io.TextIOWrapper(file, "utf-8-sig", "surrogateescape")
-        for number, line in enumerate(
-            iter(partial(lines.readline, MAX_LINE_CHARACTERS + 1), ""), 1
-        ):
-            try:
-                if len(line) > MAX_LINE_CHARACTERS:
-                    raise InputError(f"longer than the limit of {MAX_LINE_CHARACTERS:,} characters")
-                # Files joined with `cat` carry their byte order marks into the middle.
-                if line := line.strip().lstrip("\ufeff"):
-                    yield Record(number, *_parse(line))
-            except InputError as error:
-                raise InputError(f"{display_name(path)}, line {number}: {error}.") from None
+@dataclass
+class JsonRows(Rows):
+    objects: list[bytes]
+
+    def take(self, places: Sequence[int]) -> Self:
+        return type(self)(picked(self.objects, places))
+
+    def json_objects(self) -> list[bytes]:
+        return self.objects
+
+    def table(self) -> Table:
+        records = [decode_exactly(line.decode())[0] for line in self.objects]
+        keys = list({key: None for record in records for key in record})
+        return Table(keys, [list(map(record.get, keys)) for record in records])
 
 
-def _parse(line: str) -> tuple[dict[str, Any], bytes]:
+def _stripped(line: bytes) -> bytes:
+    # Files joined with `cat` carry their byte order marks into the middle.
+    return line.strip().removeprefix(BYTE_ORDER_MARK).strip()
+
+
+def _parse_exactly(line: bytes) -> dict[str, Any]:
     try:
-        raw = line.encode()
-        fields, end = _decode(line)
-    except UnicodeEncodeError:
-        raise InputError("not UTF-8 text. Save the file as UTF-8") from None
+        text = line.decode()
+        record, end = decode_exactly(text)
+    except UnicodeDecodeError:
+        raise InputError(NOT_UTF8) from None
     except json.JSONDecodeError as error:
         raise InputError(
             f"not valid JSON ({error.msg}, column {error.colno}). {_EXPECTED}"
         ) from None
     except RecursionError:
         raise InputError("nested deeper than the limit of about 900 levels") from None
-    if end < len(line):
+    if end < len(text):
         raise InputError(f"not valid JSON (more follows at column {end + 1}). {_EXPECTED}")
-    if not isinstance(fields, dict):
+    if not isinstance(record, dict):
         raise InputError(f"not a JSON object. {_EXPECTED}")
-    return fields, raw
+    return record
 
 
-_EXPECTED = 'Each line must hold one object, such as {"text": "..."}'
+class ObjectParser:
+    """Builds only the wanted fields. What it cannot take so goes to a parser that explains."""
+
+    def __init__(
+        self, name: str, request: Request, first_lines: Sequence[bytes], unit: str
+    ) -> None:
+        self._where, self._request = f"{name}, {unit}", request
+        self._paths = _find_paths(name, request, first_lines)
+        self._keys = list(dict.fromkeys(path[0] for path in self._paths))
+        # No value has the type of a reserved field, so a record with one takes the slow way.
+        types = [Any] * len(self._keys) + [Literal["\0"]] * len(request.reserved)
+        names = {f"f{place}": key for place, key in enumerate([*self._keys, *request.reserved])}
+        members: list[Any] = [(own, kind, None) for own, kind in zip(names, types, strict=True)]
+        self._decode: Callable[[bytes], Any]
+        try:
+            self._struct = msgspec.defstruct("Wanted", members, rename=names, gc=False)
+            self._decode = msgspec.json.Decoder(self._struct).decode
+        except ValueError:  # A key with a quote in it, or one that is both wanted and reserved.
+            self._struct = msgspec.defstruct("Wanted", members)
+            self._decode = msgspec.json.Decoder(Literal["\0"]).decode
+
+    def parse(self, lines: list[bytes], numbers: Sequence[int], are_utf8: bool) -> Parsed:
+        lines, rejects, records = list(map(bytes.strip, lines)), [], None
+        if are_utf8:
+            with suppress(msgspec.DecodeError, RecursionError):
+                records = list(map(self._decode, lines))
+        if records is None:
+            records, given, lines, numbers = [], zip(lines, numbers, strict=True), [], []
+            for line, number in given:
+                if not (line := _stripped(line)):
+                    continue
+                try:
+                    record = _parse_exactly(line)
+                except InputError as error:
+                    rejects.append(Reject(number, str(error), shown(line)))
+                    continue
+                if not record.keys().isdisjoint(self._request.reserved):
+                    self._request.check_free(list(record), f"{self._where} {number}")
+                records.append(self._struct(*map(record.get, self._keys)))
+                lines.append(line)
+                numbers.append(number)
+        values = [
+            fields.descend(list(map(attrgetter(f"f{self._keys.index(key)}"), records)), inside)
+            for key, *inside in self._paths
+        ]
+        return Parsed(JsonRows(lines), numbers, values, rejects)
 
 
-def encode_value(value: object) -> bytes:
-    # A lone surrogate cannot be UTF-8, and its backslash form is JSON's escape for it.
-    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace")
+def _find_paths(name: str, request: Request, lines: Sequence[bytes]) -> list[tuple[str, ...]]:
+    """Exports drop null fields, so a record may lack one. If all do, the name is wrong."""
+    records, paths = [], []
+    for line in lines:
+        with suppress(InputError):
+            records.append(_parse_exactly(_stripped(line)))
+    keys = list({key: None for record in records for key in record})
+    for wanted, flag in request.wanted:
+        found = fields.find(wanted, keys, nested=True)
+        path = (keys[found.column], *found.inside) if found else (wanted,)
+        holders = [held for held in fields.descend(records, path[:-1]) if isinstance(held, dict)]
+        if records and not any(path[-1] in holder for holder in holders):
+            inner = {".".join([*path[:-1], key]): None for holder in holders for key in holder}
+            raise InputError(fields.missing(name, "field", wanted, list(inner) or keys, flag))
+        paths.append(path)
+    return paths
 
 
-def line_with(record: Record, members: bytes) -> bytes:
-    """The record's line, with more members at the end of its object."""
-    return b"%b%b%b}\n" % (record.raw[:-1], b", " if record.fields else b"", members)
+def read(stream: Stream, request: Request, start: Position | None) -> Iterator[Records]:
+    parser = ObjectParser(stream.source.name, request, split_lines(stream.head() or b""), "line")
+    return read_lines(stream, request, start, parser.parse)
+
+
+def extended(rows: Rows, added: Added, end: bytes) -> bytes:
+    """The objects, each with more members before its brace and `end` after it."""
+    objects, step = rows.json_objects(), 2 * len(added) + 2
+    pieces = [b"}" + end] * (step * len(objects))
+    pieces[::step] = [line[:-1] for line in objects]
+    for place, (name, values) in enumerate(added.items()):
+        pieces[2 * place + 1 :: step] = [b", %b: " % encode_value(name)] * len(objects)
+        pieces[2 * place + 2 :: step] = encode_values(values)
+    # An empty object takes no comma. It has no text either, and so no score.
+    if any(None in values for values in added.values()):
+        for place in range(0, len(pieces), step):
+            if pieces[place].rstrip() == b"{":
+                pieces[place + 1] = pieces[place + 1][2:]
+    return b"".join(pieces)
+
+
+class JsonLinesWriter(Writer):
+    def encode(self, rows: Rows, added: Added) -> bytes:
+        return extended(rows, added, b"\n")

@@ -2,6 +2,7 @@
 
 import math
 import unicodedata
+from decimal import Decimal
 
 import numpy as np
 
@@ -12,6 +13,10 @@ LARGEST_NUMBER = 1e30
 Label = str | int | float | bool
 Target = Label | tuple[Label, ...]
 """What a record is labelled with: several labels in multi-label, a number in regression."""
+
+
+class SeveralLabels(tuple[Label, ...]):
+    """From a format that has no lists, where a lone label may be one of a multi-label set."""
 
 
 def plain(value: object) -> object:
@@ -29,7 +34,9 @@ def clean_label(value: object) -> Label | None:
         return unicodedata.normalize("NFC", value).strip() or None
     if isinstance(value, float) and math.isinf(value):
         raise InputError(f"a label cannot be {value}")
-    if value is None or isinstance(value, int | float):
+    if isinstance(value, float | Decimal):
+        return float(value)
+    if value is None or isinstance(value, int):
         return value
     raise InputError(
         f"a label must be a string, a number or a boolean, not a {type(value).__name__}"
@@ -45,6 +52,8 @@ def label_key(label: Label) -> str:
 
 def clean_target(value: object) -> Target | None:
     value = plain(value)
+    if isinstance(value, SeveralLabels):
+        return SeveralLabels(label for label in map(clean_label, value) if label is not None)
     if isinstance(value, list | tuple | set | frozenset):
         return tuple(label for label in map(clean_label, value) if label is not None)
     return clean_label(value)

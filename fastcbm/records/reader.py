@@ -1,21 +1,24 @@
 """Streams records in batches, each with its text and label. It serves every command."""
 
+import ast
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from datetime import date, time, timedelta
 from numbers import Number
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 from fastcbm.config import ReadSettings
 from fastcbm.errors import InputError
-from fastcbm.records.files import check_readable, display_name
-from fastcbm.records.jsonl import Record, read_jsonl
+from fastcbm.records import documents
+from fastcbm.records.batch import Position, Records, Request, Source, Table, picked
+from fastcbm.records.formats import format_of, reader_of
 from fastcbm.records.labels import Target, clean_target, plain
+from fastcbm.records.sources import find_sources
+from fastcbm.records.streams import Stream
 
-BATCH_BYTES = 1 << 17
-_RECORD_OVERHEAD = 32  # So that a batch of tiny records stays small too.
-
-Value = TypeVar("Value")
+OnRejects = Callable[[Records], None]
 
 
 def clean_text(value: object) -> str:
@@ -29,82 +32,114 @@ def clean_text(value: object) -> str:
         isinstance(item, list | tuple) for item in value
     ):
         return "\n".join(map(clean_text, value))
-    if isinstance(value, str | Number):
+    if isinstance(value, float):
+        return repr(float(value))
+    if isinstance(value, str | Number | date | time | timedelta):
         return str(value)
     raise InputError(f"a text must be a string, not a {type(value).__name__}")
 
 
-@dataclass(frozen=True)
-class RecordBatch:
-    """Consecutive records of one file."""
+def _label(value: object, separator: str | None, in_cell: bool) -> Target | None:
+    if isinstance(value, str) and separator:
+        value = value.split(separator)
+    elif isinstance(value, str) and in_cell and value.startswith("[") and value.endswith("]"):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            value = ast.literal_eval(value)  # As pandas and our own CSV write a list.
+    return clean_target(value)
 
-    source: str
-    records: list[Record]
-    settings: ReadSettings
 
-    def texts(self) -> list[str]:
-        columns = [self._column(name, clean_text) for name in self.settings.text_fields]
-        return columns[0] if len(columns) == 1 else list(map("\n".join, zip(*columns, strict=True)))
+def _cleaned(records: Records, request: Request) -> Records:
+    """Fills in the texts and labels. A record with an unusable one becomes a reject."""
+    settings, flaws = request.settings, {}
 
-    def labels(self) -> list[Target | None]:
-        return self._column(self.settings.label_field, clean_target)
-
-    def _column(self, name: str, clean: Callable[[object], Value]) -> list[Value]:
-        values = []
-        for record in self.records:
+    def column(index: int, clean: Callable[[object], Any]) -> list[Any]:
+        cleaned = []
+        for place, value in enumerate(records.values[index]):
             try:
-                values.append(clean(record.fields.get(name)))
+                cleaned.append(clean(value))
             except InputError as error:
-                raise InputError(f'{self.source}, line {record.line}, "{name}": {error}.') from None
-        return values
+                flaws[place] = f'in "{request.wanted[index][0]}", {error}'
+                cleaned.append("")
+        return cleaned
 
-    def require(self, name: str, flag: str) -> None:
-        """Exports drop null fields, so a record may lack one. If all do, the name is wrong."""
-        if not any(name in record.fields for record in self.records):
-            first = self.records[0]
-            found = ", ".join(list(first.fields)[:20]) or "nothing"
-            raise InputError(
-                f'{self.source} has no field "{name}" (line {first.line} has: {found}). '
-                f"Name one with {flag}."
-            )
+    parts = [
+        values if set(map(type, values)) == {str} else column(index, clean_text)
+        for index, values in enumerate(records.values[: len(settings.text_fields)])
+    ]
+    records.texts = parts[0] if len(parts) == 1 else list(map("\n".join, zip(*parts, strict=True)))
+    if request.labelled:
+        in_cell = isinstance(records.rows, Table)
+        records.labels = column(-1, lambda value: _label(value, settings.label_separator, in_cell))
+    if flaws:
+        records.rejects = sorted(
+            records.rejects + [records.rejected(*flaw) for flaw in flaws.items()]
+        )
+        _keep(records, [place for place in range(len(records.texts)) if place not in flaws])
+    if records.rejects and not request.lenient:
+        raise records.error(records.rejects[0])
+    return records
+
+
+def _keep(records: Records, places: list[int]) -> None:
+    records.rows, records.numbers = records.rows.take(places), picked(records.numbers, places)
+    records.texts = picked(records.texts, places)
+    records.labels = records.labels and picked(records.labels, places)
+
+
+def read_source(
+    source: Source, request: Request, start: Position | None = None
+) -> Iterator[Records]:
+    """`start` is the `end` of an earlier batch. From there on, the batches are as they were."""
+    if source.stop == 0:
+        for records in read_source(
+            replace(source, stop=float("inf")), replace(request, lenient=True)
+        ):
+            _keep(records, [])
+            records.source, records.rejects = source, []
+            yield from [] if start else [records]
+            return
+        return
+    with ExitStack() as files:
+        if source.format == "documents":
+            batches = documents.read(source, request, start)
+        else:
+            stream = Stream(source, request.settings.encoding, files)
+            format = format_of(stream, request.settings)
+            stream.source = replace(source, format=format)
+            batches = reader_of(format)(stream, request, start)
+        for records in batches:
+            yield _cleaned(records, request)
 
 
 def read_batches(
-    paths: Sequence[Path], settings: ReadSettings, labelled: bool, batch_bytes: int = BATCH_BYTES
-) -> Iterator[RecordBatch]:
-    for path in paths:
-        check_readable(path)
-    for path in paths:
-        for index, records in enumerate(_grouped(read_jsonl(path), batch_bytes)):
-            batch = RecordBatch(display_name(path), records, settings)
-            if index == 0:
-                for name in settings.text_fields:
-                    batch.require(name, "--text-field")
-                if labelled:
-                    batch.require(settings.label_field, "--label-field")
-            yield batch
+    paths: Sequence[Path],
+    settings: ReadSettings,
+    labelled: bool,
+    on_rejects: OnRejects | None = None,
+    note: Callable[[str], None] = lambda message: None,
+) -> Iterator[Records]:
+    """The paths are checked at once. Without `on_rejects`, a bad record is an error."""
+    request = Request(settings, labelled, lenient=bool(on_rejects))
+    sources = find_sources(paths, settings, labelled, note)
+
+    def batches() -> Iterator[Records]:
+        for source in sources:
+            for records in read_source(source, request):
+                if on_rejects and records.rejects:
+                    on_rejects(records)
+                yield records
+
+    return batches()
 
 
 def read_labelled(
-    paths: Sequence[Path], settings: ReadSettings
+    paths: Sequence[Path], settings: ReadSettings, *handlers: Any
 ) -> Iterator[tuple[str, Target | None]]:
-    for batch in read_batches(paths, settings, labelled=True):
-        yield from zip(batch.texts(), batch.labels(), strict=True)
+    batches = read_batches(paths, settings, True, *handlers)
+    return (pair for batch in batches for pair in zip(batch.texts, batch.labels, strict=True))
 
 
-def read_texts(paths: Sequence[Path], settings: ReadSettings) -> Iterator[str]:
-    for batch in read_batches(paths, settings, labelled=False):
-        yield from batch.texts()
-
-
-def _grouped(records: Iterator[Record], batch_bytes: int) -> Iterator[list[Record]]:
-    group: list[Record] = []
-    size = 0
-    for record in records:
-        group.append(record)
-        size += len(record.raw) + _RECORD_OVERHEAD
-        if size >= batch_bytes:
-            yield group
-            group, size = [], 0
-    if group:
-        yield group
+def read_texts(paths: Sequence[Path], settings: ReadSettings, *handlers: Any) -> Iterator[str]:
+    return (
+        text for batch in read_batches(paths, settings, False, *handlers) for text in batch.texts
+    )

@@ -1,8 +1,8 @@
 """Scores texts with a model."""
 
 import copy
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
+from functools import partial
 from typing import Self, TypeVar
 
 import numpy as np
@@ -15,6 +15,7 @@ from fastcbm.runtime.layers import Floats, NativeLayers
 from fastcbm.runtime.model import Model
 from fastcbm.runtime.network import RunningNetwork, resolve_precision
 from fastcbm.runtime.scores import Scores, prior_logits
+from fastcbm.runtime.workers import map_in_order
 from fastcbm.text.ngram import Margins
 
 GPU_WORKERS = 4  # Enough to overlap tokenising, copies and kernels; each holds a batch on the GPU.
@@ -40,7 +41,7 @@ def cascade_threshold(model: Model, settings: RunSettings) -> float | None:
 
 class Engine:
     def __init__(self, model: Model, settings: RunSettings) -> None:
-        self.model = model
+        self.model, self.settings = model, settings
         self.threshold = cascade_threshold(model, settings)
         self.network = RunningNetwork(model, settings) if model.has_network else None
         self.on_gpu = bool(self.network and self.network.on_gpu)
@@ -86,7 +87,7 @@ class Engine:
 
     def stream(
         self, work: Callable[[Self, Item], Result], items: Iterable[Item]
-    ) -> Iterator[Result]:
+    ) -> Generator[Result]:
         """`work(engine, item)` for each item, in order.
 
         All threads share the first item, so that its result comes soon. Then each takes items of
@@ -96,24 +97,7 @@ class Engine:
         for first in items:
             yield work(self, first)
             if self.threads > 1 or self.on_gpu:
-                yield from self._stream_on_workers(work, items)
-
-    def _stream_on_workers(
-        self, work: Callable[[Self, Item], Result], items: Iterator[Item]
-    ) -> Iterator[Result]:
-        from concurrent.futures import Future, ThreadPoolExecutor
-
-        single = copy.copy(self)
-        single.threads, single.network = 1, self.network and self.network.on_one_thread()
-        workers = GPU_WORKERS if self.on_gpu else self.threads
-        pending: deque[Future[Result]] = deque()
-        pool = ThreadPoolExecutor(workers)
-        try:
-            for item in items:
-                pending.append(pool.submit(work, single, item))
-                while pending and (len(pending) > 2 * workers or pending[0].done()):
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
-        finally:
-            pool.shutdown(cancel_futures=True)
+                single = copy.copy(self)
+                single.threads, single.network = 1, self.network and self.network.on_one_thread()
+                workers = GPU_WORKERS if self.on_gpu else self.threads
+                yield from map_in_order(partial(work, single), items, workers)

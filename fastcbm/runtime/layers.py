@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fastcbm import _C, architecture, cpu
 from fastcbm.architecture import Weights
 from fastcbm.config import NetworkConfig, Precision
-from fastcbm.records.reader import BATCH_BYTES
+from fastcbm.records.batch import BATCH_BYTES
 from fastcbm.runtime.token_cache import TokenCache, empty_table
 from fastcbm.text.batch import Batch
 

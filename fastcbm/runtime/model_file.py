@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
+from fastcbm.architecture import Weights
 from fastcbm.config import NetworkConfig
 from fastcbm.errors import InputError
 from fastcbm.runtime.blend import Blend
 from fastcbm.runtime.cascade import Cascade
 from fastcbm.runtime.model import Epoch, Model, TrainingRecord
-from fastcbm.runtime.tensor_file import read_tensors, write_tensors
+from fastcbm.runtime.tensor_file import Header, checksum, read_tensors, write_tensors
 from fastcbm.text.ngram import NgramModel
 from fastcbm.text.tokenizer import Tokenizer, TokenRules
 
@@ -20,6 +21,14 @@ _NGRAM = "ngram_"
 
 
 def save_model(model: Model, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+    write_tensors(Path(path), FORMAT_VERSION, *_contents(model), overwrite)
+
+
+def model_checksum(model: Model) -> str:
+    return checksum(*_contents(model))
+
+
+def _contents(model: Model) -> tuple[Header, Weights]:
     header = {
         "kind": "model",
         "arch": model.arch,
@@ -38,7 +47,7 @@ def save_model(model: Model, path: str | os.PathLike[str], overwrite: bool = Fal
     tensors = {**model.weights, "vocabulary": vocabulary}
     if model.ngrams:
         tensors |= {_NGRAM + name: array for name, array in model.ngrams.arrays.items()}
-    write_tensors(Path(path), FORMAT_VERSION, header, tensors, overwrite)
+    return header, tensors
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:

@@ -50,24 +50,17 @@ class Scores:
             return sigmoid(self.logits)
         return softmax(self.logits)
 
-    def best(self) -> tuple[NDArray[np.intp], Floats]:
-        """Each text's likeliest class, and its probability."""
-        return self.logits.argmax(axis=1), self.values().max(axis=1)
-
     def given(self) -> NDArray[np.bool_]:
         """[texts, classes]: which labels each text gets."""
         if self.model.task == "multi-label":
             return self.logits >= to_logits(self.model.thresholds)
         return self.logits.argmax(axis=1)[:, None] == np.arange(self.logits.shape[1])
 
-    def chosen(self) -> Iterator[tuple[list[int], list[float]]]:
-        """Each text's classes and their probabilities, likeliest first."""
-        given = self.given()
+    def ranked(self, given: NDArray[np.bool_]) -> Iterator[list[int]]:
+        """Each text's given classes, likeliest first."""
         texts, classes = given.nonzero()
-        values = self.values()[texts, classes]
-        order = np.lexsort((-values, texts))
-        ranked, probabilities = classes[order].tolist(), values[order].tolist()
+        ranked = classes[np.lexsort((-self.logits[texts, classes], texts))].tolist()
         start = 0
         for end in given.sum(axis=1).cumsum().tolist():
-            yield ranked[start:end], probabilities[start:end]
+            yield ranked[start:end]
             start = end

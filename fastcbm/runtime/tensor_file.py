@@ -22,7 +22,7 @@ def write_tensors(
 ) -> None:
     check_writable(path, overwrite, streams=False)
     header = {"format_version": version, **header}
-    header["checksum"] = _checksum(header, tensors)
+    header["checksum"] = checksum(header, tensors)
     with atomic_path(path, overwrite) as partial:
         try:
             safetensors.numpy.save_file(tensors, partial, {_ENTRY: json.dumps(header)})
@@ -49,14 +49,14 @@ def read_tensors(path: Path, latest: int, kind: str, remedy: str) -> tuple[Heade
             f"{path} has the newer format {version}, and this fastcbm reads up to {latest}. "
             "Upgrade fastcbm."
         )
-    if header.pop("checksum", None) != _checksum(header, tensors):
+    if header.pop("checksum", None) != checksum(header, tensors):
         raise InputError(f"{path} was altered or damaged: its checksum is wrong. {remedy}")
     if header.get("kind") != kind:
         raise InputError(f"{path} is a {header.get('kind')}, not a {kind}.")
     return header, tensors
 
 
-def _checksum(header: Header, tensors: Weights) -> str:
+def checksum(header: Header, tensors: Weights) -> str:
     digest = xxhash.xxh3_128(json.dumps(header, sort_keys=True).encode())
     for name, tensor in sorted(tensors.items()):
         digest.update(f"{name} {tensor.dtype} {tensor.shape}".encode())

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastcbm.errors import InputError
-from fastcbm.records.files import open_input
+from fastcbm.records.streams import open_input
 from fastcbm.text.tokenizer import TokenRules
 
 Vector = NDArray[np.float32]

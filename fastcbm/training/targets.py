@@ -6,7 +6,7 @@ import numpy as np
 
 from fastcbm.config import TaskChoice
 from fastcbm.errors import InputError
-from fastcbm.records.labels import Label, Target, as_number, label_key, wrong_target
+from fastcbm.records.labels import Label, SeveralLabels, Target, as_number, label_key, wrong_target
 from fastcbm.text.batch import Batch, offsets_of
 from fastcbm.training.objectives import Classification, MultiLabel, Objective, Regression
 
@@ -47,6 +47,8 @@ class Targets:
     def _as_labels(self, target: Target, text: str) -> tuple[Label, ...]:
         labels = target if isinstance(target, tuple) else (target,)
         implied: TaskChoice = "multi-label" if labels is target else "classification"
+        if self._guessed and isinstance(target, SeveralLabels) and not self._closed:
+            self._task, self._guessed = "multi-label", False
         if self._task == "auto":
             self._task = implied
         if self._task == "classification" and len(labels) != 1:

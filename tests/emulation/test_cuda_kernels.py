@@ -13,8 +13,8 @@ from kernel_cases import op_cases
 
 import fastcbm
 from fastcbm import gpu
-from fastcbm.config import NetworkConfig, ReadSettings, RunSettings
-from fastcbm.jobs.classify import classify_files
+from fastcbm.config import NetworkConfig, RunSettings
+from fastcbm.jobs import Job, classify_files
 from fastcbm.ops import parity, self_check
 from fastcbm.runtime import engine, gpu_scorer
 
@@ -190,7 +190,7 @@ def test_the_shim_gives_what_a_gpu_gave(module):
 def test_the_gpu_path_of_classify(module, example, monkeypatch, tmp_path, free_bytes):
     network = NetworkConfig((2, 3), 1, channels=128, hidden=128, heads=4, window_tokens=16)
     classifier = fastcbm.Classifier(
-        embeddings="none", network=network, epochs=4, precision="fp32", device="cpu"
+        arch="cbm", embeddings="none", network=network, epochs=4, precision="fp32", device="cpu"
     )
     texts = [*example[0][:11], "", " ".join(example[0][:4])]
     expected = classifier.fit(*example).predict_proba(texts).max(1)
@@ -210,7 +210,7 @@ def test_the_gpu_path_of_classify(module, example, monkeypatch, tmp_path, free_b
     (tmp_path / "in").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
     with emulator.emulating(module):
         on_gpu = engine.Engine(classifier.model, RunSettings("bf16"))
-        classify_files(on_gpu, [tmp_path / "in"], tmp_path / "out", ReadSettings())
+        classify_files(on_gpu, Job([tmp_path / "in"], tmp_path / "out"))
     scores = [
         json.loads(line)["predicted_score"] for line in (tmp_path / "out").read_text().splitlines()
     ]

@@ -15,7 +15,7 @@ import xxhash
 from fastcbm import _C, gpu
 from fastcbm.config import cache_folder
 from fastcbm.errors import InputError
-from fastcbm.records.files import open_output
+from fastcbm.records.files import atomic_path
 
 OPS = ("conv", "lstm", "mix_attention")
 PASSED = "passed"
@@ -63,7 +63,7 @@ def _find(device: int) -> dict[str, str]:
     if not any(verdict.startswith(_CRASHED) for verdict in found.values()):
         with suppress(OSError, InputError):
             cache.mkdir(parents=True, exist_ok=True)
-            with open_output(path, overwrite=True) as file:
+            with atomic_path(path, overwrite=True) as partial, partial.open("wb") as file:
                 file.write(json.dumps(found).encode())
     return found
 

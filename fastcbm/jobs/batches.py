@@ -1,0 +1,60 @@
+"""A model as a step in a Ray Data pipeline of the user's own."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fastcbm.classifier import load
+from fastcbm.config import AnswerSettings
+from fastcbm.errors import InputError
+from fastcbm.jobs.predictions import Predictions
+from fastcbm.records.fields import missing
+from fastcbm.records.reader import clean_text
+
+
+class BatchClassifier:
+    """For `Dataset.map_batches`, with batches in any of its formats. Adds `classify`'s fields.
+
+    `threads` and other keywords go to `fastcbm.load`.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        text_field: str | Sequence[str] = "text",
+        answers: AnswerSettings | None = None,
+        threads: int = 1,
+        **running: Any,
+    ) -> None:
+        self._engine = load(model, threads=threads, **running).engine
+        self._fields = [text_field] if isinstance(text_field, str) else list(text_field)
+        self._predictions = Predictions(self._engine.model, answers or AnswerSettings())
+
+    def __call__(self, batch: Any) -> Any:
+        import pyarrow as pa
+
+        is_arrow = isinstance(batch, pa.Table)
+        names = batch.column_names if is_arrow else list(batch.keys())
+        for name in self._fields:
+            if name not in names:
+                raise InputError(missing("The batch", "column", name, names, "text_field"))
+        if taken := set(names) & set(self._predictions.examples):
+            raise InputError(
+                f'The batch already has "{min(taken)}". Give `answers` another prefix.'
+            )
+        columns = [
+            batch[name].to_pylist() if is_arrow else batch[name].tolist() for name in self._fields
+        ]
+        texts = ["\n".join(map(clean_text, parts)) for parts in zip(*columns, strict=True)]
+        added, kept, _ = self._predictions.of(self._engine.score(texts))
+        if is_arrow:
+            for name, values in added.items():
+                kind = pa.infer_type([self._predictions.examples[name]])
+                batch = batch.append_column(name, pa.array(values, kind))
+            return batch.filter(kept)
+        arrays = {name: np.fromiter(values, object, len(values)) for name, values in added.items()}
+        if isinstance(batch, Mapping):
+            return {name: values[kept] for name, values in {**batch, **arrays}.items()}
+        return batch.assign(**arrays)[kept]

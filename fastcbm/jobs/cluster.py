@@ -1,0 +1,167 @@
+"""A job on Ray: each actor runs the local loop on some bytes of the input, into a part of its own.
+
+Ray Data only hands out the parts. Its own readers and writers would give one file one reader,
+retype fields, lose the order, and append to the output of an earlier run.
+"""
+
+import logging
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fastcbm.config import RunSettings
+from fastcbm.errors import FastcbmError, InputError, import_extra
+from fastcbm.jobs.classify import classify_sources
+from fastcbm.jobs.job import Job, Tally, Watcher
+from fastcbm.jobs.parts import PartFolder
+from fastcbm.jobs.sink import Sink
+from fastcbm.records.batch import Source
+from fastcbm.records.sources import cut_into_parts, find_sources, shard_of
+from fastcbm.runtime.engine import Engine
+from fastcbm.runtime.model import Model
+from fastcbm.runtime.network import resolve_precision
+
+# Ray Data would retry for ever, and a part that always kills its worker would never be reported.
+MOST_RETRIES = 5
+_PARTS_PER_WORKER = 16
+LEAST_PART_BYTES, MOST_PART_BYTES = 1 << 18, 64 << 20
+
+
+@dataclass
+class Worker:
+    model: Model
+    running: RunSettings
+    parts: list[tuple[Job, list[Source]]]
+    identity: dict[str, str]
+    engine: Engine | None = None
+
+    def __call__(self, batch: dict[str, Any]) -> dict[str, list[Any]]:
+        (index,) = batch["id"].tolist()
+        job, sources = self.parts[index]
+        try:
+            self.engine = self.engine or Engine(self.model, self.running)
+            if (
+                any(not source.path.exists() for source in sources)
+                or not job.output.parent.exists()
+            ):
+                raise InputError("A worker cannot see the files. Put them on a shared file system.")
+            # A worker that Ray has given up for dead may still hold the part.
+            tally = classify_sources(
+                self.engine, job, sources, self.identity, Watcher(), True, False, wait=True
+            )
+        except (FastcbmError, OSError) as error:
+            return {"error": [str(error)], "of_input": [isinstance(error, InputError)]}
+        return {"id": [index]} | {name: [count] for name, count in vars(tally).items()}
+
+
+@contextmanager
+def connected() -> Iterator[Any]:
+    """To the cluster that is running or that RAY_ADDRESS names, or else to one of this machine."""
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if not os.environ.get("RAY_ADDRESS"):
+        # Despite its name, this keeps Ray on loopback on any system.
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    ray = import_extra("ray", "ray", "--ray")
+    import_extra("ray.data", "ray", "--ray")
+    if ray.is_initialized():
+        yield ray
+        return
+    with warnings.catch_warnings(action="ignore"):
+        ray.init(include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
+    try:
+        ray.data.DataContext.get_current().enable_progress_bars = False
+        logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+        yield ray
+    finally:
+        ray.shutdown()
+
+
+def classify_on_ray(
+    model: Model,
+    running: RunSettings,
+    job: Job,
+    watcher: Watcher | None = None,
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
+) -> Tally:
+    """`job.output` becomes a folder of parts. Each actor has `running.threads`, or else one."""
+    watcher, on_gpu = watcher or Watcher(), running.device == "cuda"
+    sources = find_sources(
+        [path.absolute() if path.exists() else path for path in job.inputs],
+        job.reading,
+        note=watcher.note,
+    )
+    if any(source.size is None for source in sources):
+        raise InputError("--ray needs files that its workers can open, not a pipe.")
+    Sink(model, job, sources[0])  # Refuses here what every worker would.
+    folder = PartFolder(job, sources)
+    identity = job.identity(model, running, sources)
+    sources = shard_of(sources, job.shard, job.reading) if job.shard else sources
+    with folder.opened(identity, running.precision, resume, overwrite) as plan:
+        if plan and plan.tally:
+            return plan.tally
+        with connected() as ray:
+            threads, resources = running.threads or 1, ray.cluster_resources()
+            slots = resources.get("CPU", 0) // threads
+            if not (workers := int(min(slots, resources.get("GPU", 0)) if on_gpu else slots)):
+                raise InputError(
+                    f"The cluster has no room for a worker with {threads} "
+                    f"CPUs{' and a GPU' * on_gpu}."
+                )
+            share = sum(source.length for source in sources) // (workers * _PARTS_PER_WORKER)
+            part_bytes = min(MOST_PART_BYTES, max(LEAST_PART_BYTES, share))
+            plan = plan or folder.begin(
+                identity, resolve_precision(model, running, on_gpu), part_bytes
+            )
+            cuts = cut_into_parts(sources, plan.part_bytes, job.reading)
+            parts = [(folder.part_job(index), own) for index, own in enumerate(cuts)]
+            running = replace(
+                running,
+                precision=plan.precision,
+                threads=threads,
+                device="cuda" if on_gpu else "cpu",
+            )
+            results = (
+                ray.data.range(len(parts), override_num_blocks=len(parts))
+                .materialize()
+                .map_batches(
+                    Worker,
+                    fn_constructor_args=(model, running, parts, identity),
+                    batch_size=1,
+                    # No upper limit but the work, so that a cluster that grows is used.
+                    compute=ray.data.ActorPoolStrategy(
+                        min_size=1,
+                        initial_size=min(workers, len(parts)),
+                        max_size=len(parts),
+                        max_tasks_in_flight_per_actor=1,
+                    ),
+                    num_cpus=threads,
+                    num_gpus=int(on_gpu),
+                    max_task_retries=MOST_RETRIES,
+                )
+            )
+            tally = _gather(ray, results, cuts, watcher)
+        folder.publish(replace(plan, tally=tally), len(parts), overwrite)
+        return tally
+
+
+def _gather(ray: Any, results: Any, cuts: Sequence[Sequence[Source]], watcher: Watcher) -> Tally:
+    sizes = [1 + sum(source.length for source in own) for own in cuts]
+    total, done, advice = Tally(), 0, "The finished parts are kept. To go on, add --resume"
+    try:
+        for row in results.iter_rows():
+            if "error" in row:
+                raise (InputError if row["of_input"] else FastcbmError)(row["error"])
+            done += sizes[row["id"]]
+            total += Tally(**{name: int(row[name]) for name in vars(total)})
+            watcher.advanced(total, done / sum(sizes))
+    except ray.exceptions.RayError as error:
+        reason = str(error).strip().splitlines()[-1]
+        raise FastcbmError(
+            f"A Ray worker failed, and retries did not help: {reason} {advice}."
+        ) from error
+    return total

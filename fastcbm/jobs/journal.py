@@ -1,0 +1,118 @@
+"""OUTPUT.progress: how far a run had come when its output was last safe on disk."""
+
+import errno
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fastcbm.config import Precision
+from fastcbm.errors import FastcbmError, InputError
+from fastcbm.jobs.job import Tally
+from fastcbm.records.output import beside, writing
+
+_RECEIPT = "user.fastcbm.job"
+
+
+@dataclass(frozen=True)
+class Progress:
+    identity: dict[str, str]
+    precision: Precision
+    batch_bytes: int
+    source: int = 0
+    position: tuple[int, int] | None = None
+    done: float | None = 0
+    tally: Tally = field(default_factory=Tally)
+    output_bytes: int = 0
+    rejects_bytes: int = 0
+    writer: dict[str, Any] = field(default_factory=dict)
+    renames: list[tuple[str, str]] | None = None
+    """Once all is written: the files that have yet to take their names."""
+
+
+def _parsed(data: bytes) -> Progress:
+    facts = json.loads(data)
+    return Progress(**facts | {"tally": Tally(**facts["tally"])})
+
+
+class Journal:
+    def __init__(self, output: Path) -> None:
+        self._output, self.path = output, beside(output, ".progress")
+        self._lock, self._next = beside(output, ".lock.progress"), beside(output, ".next.progress")
+
+    @contextmanager
+    def locked(self, wait: bool = False) -> Iterator[None]:
+        """Two runs that appended to one output would spoil it, and neither would notice."""
+        while True:
+            with writing(self._output):
+                file = self._lock.open("ab")
+            with file:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+                except BlockingIOError:
+                    raise FastcbmError(f"Another run is writing {self._output}.") from None
+                except OSError as error:
+                    if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                        raise
+                if not os.fstat(file.fileno()).st_nlink:  # Its last holder has just removed it.
+                    continue
+                try:
+                    yield
+                finally:
+                    self._lock.unlink(missing_ok=True)
+                return
+
+    def read(self) -> Progress | None:
+        try:
+            return _parsed(self.path.read_bytes())
+        except FileNotFoundError:
+            return None
+        except (ValueError, TypeError, KeyError):
+            raise InputError(
+                f"{self.path} is damaged or of another version. Remove it to start afresh."
+            ) from None
+
+    def write(self, progress: Progress) -> None:
+        with writing(self._output):
+            try:
+                with self._next.open("w") as file:
+                    json.dump(asdict(progress), file)
+                    file.flush()
+                    os.fsync(file.fileno())
+                self._next.replace(self.path)
+            finally:
+                self._next.unlink(missing_ok=True)
+
+    def remove(self) -> None:
+        self.path.unlink(missing_ok=True)
+        self._next.unlink(missing_ok=True)
+
+    def leave_receipt(self, progress: Progress) -> None:
+        """On the finished output, or beside it where the file system has no attributes."""
+        try:
+            os.setxattr(self._output, _RECEIPT, json.dumps(asdict(progress)).encode())
+            self.remove()
+        except (OSError, AttributeError):
+            self._next.unlink(missing_ok=True)
+            self.path.replace(self._receipt_file)
+
+    @property
+    def _receipt_file(self) -> Path:
+        return self.path.with_name(f".{self._output.resolve().name}.finished")
+
+    def receipt(self) -> Progress | None:
+        """Of the run that wrote the output, if nothing has changed its size since."""
+        for in_attribute in (True, False):
+            with suppress(OSError, AttributeError, ValueError, TypeError, KeyError):
+                data = (
+                    os.getxattr(self._output, _RECEIPT)
+                    if in_attribute
+                    else self._receipt_file.read_bytes()
+                )
+                if (progress := _parsed(data)).output_bytes == self._output.stat().st_size:
+                    return progress
+        return None

@@ -1,0 +1,160 @@
+"""The output of a job on Ray: a folder of part files, which takes its name once all are whole."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from fastcbm.config import Precision, PrecisionChoice
+from fastcbm.errors import InputError
+from fastcbm.jobs.job import Job, Tally
+from fastcbm.jobs.journal import Journal
+from fastcbm.jobs.sink import output_format
+from fastcbm.jobs.start import AFRESH, changes, check_outside_inputs
+from fastcbm.records.batch import Source
+from fastcbm.records.files import atomic_path, check_writable, is_stream
+from fastcbm.records.formats import COMPRESSIONS
+from fastcbm.records.output import beside, compressor
+
+_PLAN, _FINISHED = ".plan", "_SUCCESS"
+_OURS = re.compile(r"\.?part-\d{6}\..*|\.plan.*|_SUCCESS")
+
+
+@dataclass(frozen=True)
+class Plan:
+    identity: dict[str, str]
+    precision: Precision
+    part_bytes: int
+    tally: Tally | None = None
+
+
+class PartFolder:
+    def __init__(self, job: Job, sources: Sequence[Source]) -> None:
+        if is_stream(job.output) or job.output.is_file():
+            raise InputError("--ray writes a folder of parts. Name one with -o, such as out.jsonl.")
+        self._job, self._inputs = job, [source.path for source in sources]
+        self._final, self._partial = job.output.resolve(), beside(job.output, ".partial")
+        self._format = output_format(job, sources[0])
+        ending, last = (
+            {"lines": "txt", "fasttext": "txt"}.get(self._format, self._format),
+            job.output.suffix,
+        )
+        self._ending = f".{ending}{last.lower() * (last.lower() in COMPRESSIONS)}"
+
+    @contextmanager
+    def opened(
+        self, identity: dict[str, str], precision: PrecisionChoice, resume: bool, overwrite: bool
+    ) -> Iterator[Plan | None]:
+        """The plan of the run to go on with, if there is one."""
+        job = self._job
+        for path in filter(None, [job.output, job.rejects]):
+            check_outside_inputs(job, path)
+        for folder in self._final, self._partial:
+            if any(
+                folder in path.resolve().parents
+                for path in [*self._inputs, *filter(None, [job.rejects])]
+            ):
+                raise InputError(
+                    f"{folder} holds an input or the rejects. Write to another folder."
+                )
+        check_writable(beside(job.output, ".progress"), False)
+        with Journal(job.output).locked():
+            unfinished, finished = _read(self._partial), _read(self._final)
+            plan = (unfinished or finished) if resume else None
+            if plan and (changed := changes(plan.identity, identity, plan.precision, precision)):
+                if unfinished or not overwrite:
+                    raise InputError(f"Cannot resume {job.output}: {changed}. {AFRESH}")
+                plan = None
+            if plan and plan is finished:
+                yield plan
+                return
+            if (
+                plan
+                and not job.rejects
+                and any(path.stat().st_size for path in self._partial.glob("*.rejects*"))
+            ):
+                raise InputError(f"Cannot resume {job.output} without the same --rejects. {AFRESH}")
+            if unfinished and not (resume or overwrite):
+                raise InputError(
+                    f"{self._partial} holds an unfinished run. Go on with --resume, "
+                    "or drop it with --overwrite."
+                )
+            if _parts_in(self._final) and not overwrite:
+                raise InputError(
+                    f"{job.output} exists. Replace it with --overwrite, or name another folder."
+                )
+            if job.rejects:
+                check_writable(
+                    job.rejects, overwrite or bool(plan and plan.tally), self._inputs, streams=False
+                )
+            if plan and plan.tally:
+                self._rename()
+            yield plan
+
+    def begin(self, identity: dict[str, str], precision: Precision, part_bytes: int) -> Plan:
+        _clear(self._partial)
+        self._partial.mkdir()
+        if self._final.exists():
+            self._partial.chmod(self._final.stat().st_mode)
+        self._write(plan := Plan(identity, precision, part_bytes))
+        return plan
+
+    def part_job(self, index: int) -> Job:
+        name = f"part-{index:06}"
+        rejects = self._job.rejects and self._partial / f"{name}.rejects"
+        return replace(
+            self._job,
+            output=self._partial / (name + self._ending),
+            output_format=self._format,
+            rejects=rejects,
+        )
+
+    def publish(self, plan: Plan, parts: int, overwrite: bool) -> None:
+        if rejects := self._job.rejects:
+            pack = compressor(rejects)
+            with atomic_path(rejects, overwrite) as partial, partial.open("wb") as merged:
+                for own in (self.part_job(index).rejects for index in range(parts)):
+                    if own and own.exists():
+                        with own.open("rb") as file:
+                            merged.writelines(map(pack, iter(lambda: file.read(1 << 20), b"")))
+        self._write(plan)
+        self._rename()
+
+    def _rename(self) -> None:
+        for path in self._partial.glob("*.rejects"):
+            path.unlink()
+        (self._partial / _FINISHED).touch()
+        _clear(self._final)
+        self._partial.rename(self._final)
+
+    def _write(self, plan: Plan) -> None:
+        with atomic_path(self._partial / _PLAN, overwrite=True) as partial:
+            partial.write_text(json.dumps(asdict(plan)))
+
+
+def _read(folder: Path) -> Plan | None:
+    try:
+        facts = json.loads((folder / _PLAN).read_bytes())
+        return Plan(**facts | {"tally": facts["tally"] and Tally(**facts["tally"])})
+    except (OSError, ValueError, TypeError, KeyError):
+        return None
+
+
+def _parts_in(folder: Path) -> list[Path]:
+    found = list(folder.iterdir()) if folder.exists() else []
+    for path in found:
+        if path.is_dir() or not _OURS.fullmatch(path.name):
+            raise InputError(
+                f"{folder} holds {path.name}, which is not a part of ours. Name another folder."
+            )
+    return found
+
+
+def _clear(folder: Path) -> None:
+    # The marks of a whole run go first.
+    for path in sorted(_parts_in(folder), key=lambda path: path.name not in (_FINISHED, _PLAN)):
+        path.unlink()
+    if folder.exists():
+        folder.rmdir()

@@ -1,0 +1,92 @@
+"""Whether a job may start, and where an earlier run of it left off."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from fastcbm.config import Precision, PrecisionChoice, RunSettings
+from fastcbm.errors import InputError
+from fastcbm.jobs.job import Job
+from fastcbm.jobs.journal import Journal, Progress
+from fastcbm.records.batch import Source
+from fastcbm.records.files import check_writable, is_stream
+from fastcbm.records.output import beside
+
+AFRESH = "To start afresh, give --overwrite in place of --resume."
+
+
+def check_paths(job: Job, sources: Sequence[Source], resume: bool, overwrite: bool) -> None:
+    inputs = [source.path for source in sources]
+    outputs = [job.output, *filter(None, [job.rejects])]
+    if job.rejects and job.rejects.resolve() == job.output.resolve():
+        raise InputError("--rejects names the output. Give it a file of its own.")
+    for path in outputs:
+        check_writable(path, overwrite or resume, inputs)
+        if is_stream(path):
+            continue
+        for ending in (".partial", ".whole.partial", ".progress"):
+            check_writable(beside(path, ending), True, inputs, streams=False)
+        check_outside_inputs(job, path)
+    if resume and (is_stream(job.output) or any(source.size is None for source in sources)):
+        raise InputError("--resume needs files to read and, with -o, a file to write; not pipes.")
+
+
+def check_outside_inputs(job: Job, path: Path) -> None:
+    for folder in job.inputs:
+        if folder.is_dir() and folder.resolve() in path.resolve().parents:
+            raise InputError(f"{path} is inside the input folder {folder}. Write it elsewhere.")
+
+
+def find_progress(
+    journal: Journal,
+    job: Job,
+    fresh: Progress,
+    settings: RunSettings,
+    resume: bool,
+    overwrite: bool,
+) -> Progress | None:
+    if not resume:
+        if journal.path.exists() and not overwrite:
+            raise InputError(
+                f"{journal.path} is of an unfinished run. Go on with --resume, "
+                "or drop it with --overwrite."
+            )
+        journal.remove()
+        return None
+
+    earlier = journal.read()
+    if (
+        earlier
+        and earlier.renames
+        and not (job.output.exists() or beside(job.output, ".partial").exists())
+    ):
+        earlier = None
+    if earlier:
+        if change := _change(earlier, fresh, settings):
+            raise InputError(f"Cannot resume {job.output}: {change}. {AFRESH}")
+        if earlier.tally.rejected and not job.rejects:
+            raise InputError(f"Cannot resume {job.output} without the same --rejects. {AFRESH}")
+    elif job.output.exists():
+        earlier = journal.receipt()
+        change = _change(earlier, fresh, settings) if earlier else "it is not from this job"
+        if not change:
+            return earlier
+        if not overwrite:
+            raise InputError(f"{job.output} exists, and {change}. Replace it with --overwrite.")
+        earlier = None
+    if not (earlier and earlier.renames):
+        for path in filter(None, [job.output, job.rejects]):
+            check_writable(path, overwrite)
+    return earlier
+
+
+def _change(earlier: Progress, fresh: Progress, settings: RunSettings) -> str | None:
+    wanted = "auto" if settings.precision == "auto" else fresh.precision
+    return changes(earlier.identity, fresh.identity, earlier.precision, wanted)
+
+
+def changes(
+    before: dict[str, str], now: dict[str, str], used: Precision, wanted: PrecisionChoice
+) -> str | None:
+    changed = [name for name, value in now.items() if before.get(name) != value]
+    changed += [] if wanted in ("auto", used) else ["precision"]
+    return f"the {' and the '.join(changed)} changed" if changed else None

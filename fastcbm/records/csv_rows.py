@@ -1,0 +1,204 @@
+"""Lines of delimited text to rows, and which delimiter and quoting a file uses."""
+
+import csv
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from fastcbm.errors import InputError
+from fastcbm.records import fields
+from fastcbm.records.batch import MAX_RECORD_BYTES, NOT_UTF8, TOO_LONG, Position, Reject, Request
+from fastcbm.records.layout import SAMPLE_ROWS, Row, is_empty
+from fastcbm.records.line_batches import BYTE_ORDER_MARK, shown
+from fastcbm.records.streams import Chunk
+
+ONE_COLUMN = "\ud800"  # A delimiter that no text holds.
+_DELIMITERS = ",;\t|"
+_QUOTE_ADVICE = "If quotes are plain text in this file, add --quote none"
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str
+    quote: str | None
+    skips_spaces: bool = False
+    guarded_width: int = 0
+    """In a TSV, whose quotes may be mere text: the number of its columns."""
+
+
+class RowReader:
+    def __init__(self, chunks: Iterable[Chunk], dialect: Dialect, start: Position) -> None:
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
+        self.offset, self.number = start
+        self.met_bare_quotes = self.met_needed_quotes = False
+        self.first_flaw: Reject | None = None
+        self._chunks, self._dialect = iter(chunks), dialect
+        self._lines: deque[bytes | int] = deque()  # A line past the limit is only its length.
+        self._taken: list[bytes] = []
+        self._buffered_to = self._record_start = self.offset
+        self._parse = self._parser(iter(self._next_line, None))
+
+    @property
+    def waits(self) -> bool:
+        """Whether the next row would need more of the file."""
+        return not self._lines
+
+    def __iter__(self) -> Iterator[Row | Reject]:
+        """Empty rows too, so that the caller can hand on what it has before the reader waits."""
+        guarded = self._dialect.guarded_width
+        while (line := self._peek()) is not None:
+            number, self._taken, self._record_start = self.number + 1, [], self.offset
+            if isinstance(line, int):
+                self._lines.popleft()
+                self.offset, self.number = self.offset + line, number
+                yield Reject(number, TOO_LONG, "")
+                continue
+            try:
+                cells = self._guarded_row() if guarded and b'"' in line else next(self._parse)
+            except UnicodeDecodeError:
+                yield self._refuse(number, NOT_UTF8, whole=True)
+            except (csv.Error, InputError) as error:
+                quoted = f"a quoted cell does not end as it should ({error}). {_QUOTE_ADVICE}"
+                yield self._refuse(number, TOO_LONG if "limit" in str(error) else quoted, False)
+            else:
+                yield number, cells
+
+    @property
+    def record(self) -> str:
+        return shown(b"".join(self._taken)).rstrip("\r\n")
+
+    def _parser(self, lines: Iterable[str]) -> Iterator[list[str]]:
+        dialect = self._dialect
+        return csv.reader(
+            lines,
+            delimiter=dialect.delimiter,
+            quotechar=dialect.quote,
+            quoting=csv.QUOTE_MINIMAL if dialect.quote else csv.QUOTE_NONE,
+            skipinitialspace=dialect.skips_spaces,
+            strict=True,
+        )
+
+    def _peek(self) -> bytes | int | None:
+        if not self._lines and (chunk := next(self._chunks, None)):
+            lines = chunk.data.splitlines(keepends=True) if chunk.data else None
+            self._lines.extend(lines or [chunk.end - self._buffered_to])
+            self._buffered_to = chunk.end
+        return self._lines[0] if self._lines else None
+
+    def _next_line(self, errors: str = "strict") -> str | None:
+        if (line := self._peek()) is None:
+            return None
+        if isinstance(line, int) or self.offset - self._record_start > MAX_RECORD_BYTES:
+            raise InputError(TOO_LONG)
+        self._taken.append(line)
+        self._lines.popleft()
+        self.offset, self.number = self.offset + len(line), self.number + 1
+        return (line.removeprefix(BYTE_ORDER_MARK) if self.number == 1 else line).decode(
+            "utf-8", errors
+        )
+
+    def _put_back(self, keep: int) -> None:
+        while len(self._taken) > keep:
+            self._lines.appendleft(line := self._taken.pop())
+            self.offset, self.number = self.offset - len(line), self.number - 1
+        self._parse = self._parser(iter(self._next_line, None))
+
+    def _refuse(self, number: int, reason: str, whole: bool) -> Reject:
+        """A quote that never closes takes in other records' lines, which are read again."""
+        if whole:
+            self._put_back(0)
+            try:
+                next(self._parser(iter(lambda: self._next_line("replace"), None)))
+            except (csv.Error, InputError):
+                whole = False
+        self._put_back(len(self._taken) if whole else 1)
+        return Reject(number, reason, self.record)
+
+    def _guarded_row(self) -> list[str]:
+        """A line that has all its cells is a row of its own, unless its quoting says otherwise."""
+        line, width = self._next_line() or "", self._dialect.guarded_width
+        bare = line.rstrip("\r\n").split("\t")
+        if len(bare) == width:
+            try:
+                if len(cells := next(self._parser([line]))) == width:
+                    self.met_needed_quotes |= any(c.startswith('"') and '""' in c[1:] for c in bare)
+                    self.met_bare_quotes |= any('"' in c and not c.startswith('"') for c in bare)
+                    return cells
+            except csv.Error as error:
+                following = self._peek()
+                goes_on = isinstance(following, bytes) and (
+                    width == 1 or following.count(b"\t") < width - 1
+                )
+                if not ("end of data" in str(error) and goes_on):
+                    self.met_bare_quotes = True
+                    return bare
+        self._put_back(0)
+        cells = next(self._parse)
+        self.met_needed_quotes |= len(self._taken) > 1
+        return cells
+
+
+def _sample(reader: RowReader) -> list[Row]:
+    """A bad first row ends it, so that a later one is not taken for the header."""
+    rows: list[Row] = []
+    for row in islice(reader, 10 * SAMPLE_ROWS):
+        if isinstance(row, Reject):
+            reader.first_flaw = reader.first_flaw or row
+            if not rows:
+                break
+        elif not is_empty(row[1]):
+            rows.append(row)
+    return rows[:SAMPLE_ROWS]
+
+
+def find_dialect(
+    where: str, head: bytes, start: Position, usual: str, request: Request
+) -> tuple[Dialect, list[Row]]:
+    """The dialect, and the first rows in it. `usual` is the delimiter that the name suggests."""
+    settings = request.settings
+    quote = None if settings.quote == "none" else settings.quote or '"'
+
+    def tried(dialect: Dialect) -> tuple[Dialect, list[Row], RowReader]:
+        lines = head[start.offset :]
+        reader = RowReader([Chunk(lines, len(head))] if lines else [], dialect, start)
+        return dialect, _sample(reader), reader
+
+    def names_text(cells: Sequence[str]) -> bool:
+        name = settings.text_fields[0]
+        return len(cells) > 1 and not name.isdecimal() and bool(fields.find(name, cells))
+
+    def merit(trial: tuple[Dialect, list[Row], RowReader]) -> tuple[float, ...]:
+        dialect, rows, _ = trial
+        if not rows:
+            return ()
+        first = rows[0][1]
+        even = sum(len(cells) == len(first) > 1 for _, cells in rows) / len(rows)
+        below_a_title = any(names_text(cells) for _, cells in rows[:20])
+        return names_text(first), round(even, 1), below_a_title, dialect.delimiter == usual
+
+    delimiters = settings.delimiter or _DELIMITERS
+    # Quotes may be mere text in a TSV, so its width is counted without them.
+    trials = [
+        tried(Dialect(mark, None if mark == "\t" and not settings.quote else quote))
+        for mark in delimiters
+    ]
+    if "\t" in delimiters and not settings.quote:
+        trials.insert(0, tried(Dialect("\t", quote)))
+    dialect, rows, reader = max(trials, key=merit)
+    dialect = replace(dialect, quote=quote)
+    if not rows:
+        if flaw := reader.first_flaw:
+            raise InputError(f"{where}, line {flaw.number}: {flaw.reason}.")
+        return dialect, rows
+    first = rows[0][1]
+    if len(first) == 1 and not settings.delimiter and dialect.delimiter != "\t":
+        if fields.find(settings.text_fields[0], first) or settings.header is False:
+            dialect = replace(dialect, delimiter=ONE_COLUMN)
+    elif dialect.delimiter == "\t" and not settings.quote:
+        dialect, _, reader = tried(replace(dialect, guarded_width=len(first)))
+        if reader.met_bare_quotes and not reader.met_needed_quotes:
+            dialect = Dialect("\t", None)
+    elif all(cell.startswith(" ") for _, cells in rows[:2] for cell in cells[1:2]):
+        dialect = replace(dialect, skips_spaces=True)
+    return tried(dialect)[:2]

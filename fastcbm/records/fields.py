@@ -1,0 +1,45 @@
+"""From the names that a user gives to the fields that a file has."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from fastcbm.errors import InputError
+
+_MOST_NAMED = 20
+
+
+class Field(NamedTuple):
+    column: int
+    inside: tuple[str, ...] = ()
+    """The keys that lead on into a nested value."""
+
+
+def folded(name: str) -> str:
+    return " ".join(name.replace("\ufeff", "").split()).casefold()
+
+
+def find(name: str, names: Sequence[str], where: str = "", nested: bool = False) -> Field | None:
+    """By its name, exact or in any case and spacing, or else by its number from 1."""
+    for spelling in (str, folded):
+        places = [place for place, own in enumerate(names) if spelling(own) == spelling(name)]
+        if len(places) > 1 and where:
+            numbers = " and ".join(str(place + 1) for place in places)
+            raise InputError(f'{where} has "{name}" as columns {numbers}. Name one by its number.')
+        if places:
+            return Field(places[0])
+    if name.isdecimal() and 1 <= int(name) <= len(names):
+        return Field(int(name) - 1)
+    outer, *inside = name.split(".")
+    found = find(outer, names, where) if nested and inside else None
+    return found and Field(found.column, tuple(inside))
+
+
+def missing(where: str, kind: str, name: str, names: Sequence[str], flag: str) -> str:
+    shown = ", ".join(repr(own[:30])[1:-1] or '""' for own in names[:_MOST_NAMED]) or "nothing"
+    return f'{where} has no {kind} "{name}" (it has: {shown}). Name one with {flag}.'
+
+
+def descend(values: list[Any], keys: Sequence[str]) -> list[Any]:
+    for key in keys:
+        values = [value.get(key) if isinstance(value, dict) else None for value in values]
+    return values

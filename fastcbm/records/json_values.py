@@ -1,0 +1,73 @@
+"""JSON to values and back, with numbers of any size kept as they were written."""
+
+import json
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from fastcbm.errors import InputError
+
+
+def _integer(digits: str) -> int | Decimal:
+    """`int` refuses thousands of digits, which JSON allows."""
+    return int(digits) if len(digits) < 600 else Decimal(digits)
+
+
+class Written(float):
+    """A float that remembers its digits."""
+
+    digits: str
+
+    def __new__(cls, digits: str) -> "Written":
+        number = super().__new__(cls, digits)
+        number.digits = digits
+        return number
+
+    def __str__(self) -> str:
+        return self.digits
+
+
+# Slower than msgspec, but takes what Python writes and it refuses: NaN, and half an emoji.
+decode_exactly = json.JSONDecoder(parse_int=_integer, parse_float=Written).raw_decode
+
+
+def _other(value: object) -> object:
+    if isinstance(value, Written):
+        return msgspec.Raw(value.digits)
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)
+
+
+_ENCODER = msgspec.json.Encoder(decimal_format="number", enc_hook=_other)
+
+
+def encode_value(value: object) -> bytes:
+    try:
+        return _ENCODER.encode(value)
+    except UnicodeEncodeError:
+        return json.dumps(value, default=str).encode()
+    except TypeError as error:
+        raise InputError(f"JSON cannot hold a value: {error}") from None
+
+
+def encode_values(values: Sequence[object]) -> list[bytes]:
+    try:
+        return _ENCODER.encode_lines(values).split(b"\n")[:-1]
+    except (UnicodeEncodeError, TypeError):
+        return list(map(encode_value, values))
+
+
+def encode_rows(keys: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[bytes]:
+    return encode_values([dict(zip(keys, row, strict=True)) for row in rows])
+
+
+def as_text(value: object) -> str:
+    """A value in one cell: a string is itself, and a list or an object is JSON."""
+    if isinstance(value, str):
+        return value
+    if value is None:
+        return ""
+    if isinstance(value, bool | list | tuple | dict):
+        return encode_value(value).decode()
+    return json.loads(encode_value(value)) if isinstance(value, bytes) else str(value)

@@ -1,0 +1,73 @@
+"""Batches of the formats that have one record a line."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from fastcbm.records.batch import TOO_LONG, Position, Records, Reject, Request, Rows
+from fastcbm.records.streams import Stream
+
+BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+
+
+class Parsed(NamedTuple):
+    rows: Rows
+    numbers: Sequence[int]
+    values: list[list[Any]]
+    rejects: list[Reject]
+
+
+def split_lines(data: bytes) -> list[bytes]:
+    if b"\r" in data:
+        return data.splitlines()
+    lines = data.split(b"\n")  # Several times faster.
+    return lines if lines[-1] else lines[:-1]
+
+
+def is_utf8(data: bytes) -> bool:
+    try:
+        return data.isascii() or bool(data.decode())
+    except UnicodeDecodeError:
+        return False
+
+
+def shown(line: bytes) -> str:
+    return line.decode(errors="backslashreplace")
+
+
+def read_lines(
+    stream: Stream,
+    request: Request,
+    start: Position | None,
+    parse: Callable[[list[bytes], range, bool], Parsed],
+) -> Iterator[Records]:
+    """`parse` takes lines, their numbers, and whether all of them are UTF-8."""
+    source = stream.source
+    if source.start:
+        stream.skip_to_line_at(source.start)
+    first_byte, number = stream.offset, start.number if start else 0
+    if start:
+        stream.skip_to(start.offset)
+    began = stream.offset
+    if began >= source.stop:
+        return
+    for data, end in stream.chunks(request.batch_bytes, request.lenient):
+        if data and end > source.stop:
+            data = _starting_before(data, int(source.stop) - began)
+        lines = split_lines(data) if data else []
+        numbers = range(number + 1, number + 1 + len(lines))
+        rows, kept, values, rejects = parse(lines, numbers, is_utf8(data or b""))
+        number += len(lines) or 1
+        if data is None:
+            rejects.append(Reject(number, TOO_LONG, ""))
+        position = Position(end, number)
+        yield Records(
+            source, rows, kept, values, position, stream.done(), rejects, "line", first_byte
+        )
+        if (began := end) >= source.stop:
+            return
+
+
+def _starting_before(data: bytes, limit: int) -> bytes:
+    ends = accumulate(map(len, data.splitlines(keepends=True)))
+    return data[: next(end for end in ends if end >= limit)]

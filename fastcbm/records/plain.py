@@ -1,0 +1,105 @@
+"""Plain lines, each a text, and fastText's lines, in which `__label__` marks a label."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from fastcbm.errors import InputError
+from fastcbm.records.batch import NOT_UTF8, Position, Records, Reject, Request, Rows, Table
+from fastcbm.records.fields import find, missing
+from fastcbm.records.json_values import as_text
+from fastcbm.records.labels import SeveralLabels
+from fastcbm.records.line_batches import Parsed, read_lines, shown
+from fastcbm.records.streams import Stream
+from fastcbm.records.writer import Added, Writer, half_a_character
+
+MARK = "__label__"
+_LABEL = re.compile(rf"(?<!\S){MARK}(\S+)\s*")
+
+
+def _fasttext_cells(line: str) -> Sequence[Any] | None:
+    labels = _LABEL.findall(line)
+    label = SeveralLabels(labels) if len(labels) > 1 else labels[0] if labels else None
+    return (label, _LABEL.sub("", line).strip()) if line.strip() else None
+
+
+def _read(
+    stream: Stream,
+    request: Request,
+    start: Position | None,
+    header: list[str],
+    cells_of: Callable[[str], Sequence[Any] | None],
+) -> Iterator[Records]:
+    columns = []
+    for name, flag in request.wanted:
+        if not (field := find(name, header)):
+            reading = f"{stream.source.name}, read as one text a line,"
+            advice = " If it is a table, say so with --format csv or --format tsv."
+            raise InputError(missing(reading, "field", name, header, flag) + advice)
+        columns.append(field.column)
+    stream.head()
+
+    def parse(lines: list[bytes], numbers: Sequence[int], _: bool) -> Parsed:
+        rows, kept, rejects = [], [], []
+        for line, number in zip(lines, numbers, strict=True):
+            try:
+                if cells := cells_of(line.decode().removeprefix("\ufeff")):
+                    rows.append(cells)
+                    kept.append(number)
+            except UnicodeDecodeError:
+                rejects.append(Reject(number, NOT_UTF8, shown(line)))
+        values = [[row[column] for row in rows] for column in columns]
+        return Parsed(Table(header, rows), kept, values, rejects)
+
+    return read_lines(stream, request, start, parse)
+
+
+def read_plain(stream: Stream, request: Request, start: Position | None) -> Iterator[Records]:
+    """An empty line is a record too, so that line n of the output answers line n."""
+    return _read(stream, request, start, ["text"], lambda line: (line,))
+
+
+def read_fasttext(stream: Stream, request: Request, start: Position | None) -> Iterator[Records]:
+    return _read(stream, request, start, ["label", "text"], _fasttext_cells)
+
+
+class LinesWriter(Writer):
+    """The texts alone, for a run that filters."""
+
+    flat = True
+
+    def starts(self, added: Added, count: int) -> list[str]:
+        return [""] * count
+
+    def encode(self, rows: Rows, added: Added) -> bytes:
+        table = rows.table()
+        if not table.cells:
+            return b""
+        name, *others = sorted(table.keys, key=lambda key: key != "text")
+        if others:
+            raise InputError(f'a line of text cannot hold "{others[0]}". Write JSONL or CSV')
+        texts = [as_text(row[0]) for row in table.cells]
+        if any("\n" in text or "\r" in text for text in texts):
+            raise InputError(f'one line cannot hold the line break in "{name}". Write JSONL or CSV')
+        try:
+            return "".join(map("{}{}\n".format, self.starts(added, len(texts)), texts)).encode()
+        except UnicodeEncodeError:
+            raise half_a_character(name) from None
+
+
+class FastTextWriter(LinesWriter):
+    """Each text after its predicted labels, as fastText trains on them."""
+
+    def starts(self, added: Added, count: int) -> list[str]:
+        name, answers = next(iter(added.items()))
+        if not name.endswith("label") or len(added) > 2:
+            raise InputError("fastText's lines hold labels and no scores. Write JSONL or CSV")
+        lists = [
+            [] if a is None else list(map(as_text, a if isinstance(a, list) else [a]))
+            for a in answers
+        ]
+        for label in {label for labels in lists for label in labels if len(label.split()) > 1}:
+            raise InputError(
+                f'fastText\'s lines cannot hold the space in "{label}". Write JSONL or CSV'
+            )
+        return ["".join(f"{MARK}{label} " for label in labels) for labels in lists]

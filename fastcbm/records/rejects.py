@@ -1,0 +1,61 @@
+"""The file of bad records: a line of JSON for each, with its place and the reason."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from fastcbm.records.batch import Records
+from fastcbm.records.documents import files_in
+from fastcbm.records.files import STANDARD_STREAM, atomic_path, check_writable, is_stream
+from fastcbm.records.json_values import encode_value
+from fastcbm.records.output import compressor
+
+
+def reject_lines(records: Records) -> bytes:
+    shift = {"from_byte": records.counted_from} if records.counted_from else {}
+    return b"".join(
+        encode_value(
+            {
+                "file": records.source.name,
+                records.unit: number,
+                **shift,
+                "reason": reason,
+                "record": record,
+            }
+        )
+        + b"\n"
+        for number, reason, record in records.rejects
+    )
+
+
+@dataclass
+class RejectLog:
+    """For the commands that do not resume."""
+
+    file: IO[bytes]
+    path: Path
+    count: int = 0
+
+    def __call__(self, records: Records) -> None:
+        self.file.write(compressor(self.path)(reject_lines(records)))
+        self.count += len(records.rejects)
+
+
+@contextmanager
+def reject_log(
+    path: Path | None, overwrite: bool, others: Sequence[Path]
+) -> Iterator[RejectLog | None]:
+    if path is None:
+        yield None
+        return
+    check_writable(
+        path,
+        overwrite,
+        [file for other in others for file in (files_in(other) if other.is_dir() else [other])],
+        streams=path != STANDARD_STREAM,
+    )
+    with ExitStack() as files:
+        target = path if is_stream(path) else files.enter_context(atomic_path(path, overwrite))
+        yield RejectLog(files.enter_context(target.open("ab")), path)

@@ -1,0 +1,131 @@
+"""From the paths that a user names to the files that are read, and to one shard of them."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+
+from fastcbm.config import ReadSettings, Shard
+from fastcbm.errors import InputError
+from fastcbm.records.batch import Source
+from fastcbm.records.documents import files_in
+from fastcbm.records.files import STANDARD_STREAM, check_readable
+from fastcbm.records.formats import BY_EXTENSION, extension_of, format_of
+from fastcbm.records.streams import Stream
+
+# Each piece of a CSV parses all that is before it.
+_MOST_PIECES = dict.fromkeys(["jsonl", "lines", "fasttext", "parquet"], math.inf) | {
+    "csv": 8,
+    "tsv": 8,
+}
+UNFINISHED = (".partial", ".progress")
+
+
+def find_sources(
+    paths: Sequence[Path],
+    settings: ReadSettings,
+    labelled: bool = False,
+    note: Callable[[str], None] = lambda message: None,
+) -> list[Source]:
+    sources = []
+    for path in paths:
+        if path.is_dir() and path != STANDARD_STREAM:
+            sources += _in_folder(path, settings, labelled, note)
+        else:
+            sources.append(_file(path, settings))
+    return sources
+
+
+def _file(path: Path, settings: ReadSettings) -> Source:
+    check_readable(path)
+    is_file = path != STANDARD_STREAM and path.is_file()
+    return Source(path, settings.format, path.stat().st_size if is_file else None)
+
+
+def _in_folder(
+    folder: Path, settings: ReadSettings, labelled: bool, note: Callable[[str], None]
+) -> list[Source]:
+    files = list(files_in(folder))
+    if unfinished := [path for path in files if path.suffix in UNFINISHED]:
+        raise InputError(
+            f"{unfinished[0]} is of an unfinished run, so {folder} is not whole. "
+            "Finish that run or remove the file. An output must not be inside an input folder."
+        )
+    known = [path for path in files if settings.format or extension_of(path) in BY_EXTENSION]
+    by_class = labelled and not settings.format and _is_by_class(folder, files, known, settings)
+    if files and (by_class or settings.format == "documents"):
+        return [Source(folder, "documents", sum(path.stat().st_size for path in files))]
+    if not known:
+        raise InputError(
+            f"{folder} has no file of a known format ({', '.join(BY_EXTENSION)}). "
+            "Name the format with --format."
+        )
+    if others := sorted(set(files).difference(known)):
+        more = f" and {len(others) - 1:,} more" if others[1:] else ""
+        note(f"Left out {others[0]}{more}, of no known format.")
+    return [_file(path, settings) for path in known]
+
+
+def _is_by_class(
+    folder: Path, files: list[Path], known: list[Path], settings: ReadSettings
+) -> bool:
+    if all(path.parent == folder for path in files) or any(
+        extension_of(p) != ".txt" for p in known
+    ):
+        return False
+    with ExitStack() as opened:
+        stream = known and Stream(_file(known[0], settings), settings.encoding, opened)
+        return not stream or format_of(stream, settings) == "lines"
+
+
+def _most_pieces(source: Source, settings: ReadSettings) -> float:
+    if source.format == "documents" or source.stop == 0:
+        return 1
+    with ExitStack() as files:
+        stream = Stream(source, settings.encoding, files)
+        return _MOST_PIECES.get(format_of(stream, settings), 1) if stream.seekable else 1
+
+
+def cut_into_parts(
+    sources: Sequence[Source], part_bytes: int, settings: ReadSettings
+) -> list[list[Source]]:
+    """Small files together, and large ones in pieces if their format allows."""
+    parts: list[list[Source]] = []
+    room = 0
+    for source in sources:
+        wanted = -(-source.length // part_bytes)
+        if wanted > 1 and (count := int(min(wanted, _most_pieces(source, settings)))) > 1:
+            cuts = [source.start + source.length * index // count for index in range(count + 1)]
+            parts += [[replace(source, start=start, stop=stop)] for start, stop in pairwise(cuts)]
+            room = 0
+            continue
+        if not parts or source.length > room:
+            parts.append([])
+            room = part_bytes
+        parts[-1].append(source)
+        room -= source.length
+    return parts
+
+
+def shard_of(sources: Sequence[Source], shard: Shard, settings: ReadSettings) -> list[Source]:
+    """One of equal stretches of all the files' bytes. In order, the shards are the whole.
+
+    A file that cannot be split goes to the shard in which it starts. A shard with nothing to read
+    gets none of the first file's records, and so still its columns.
+    """
+    sizes = [source.size for source in sources if source.size is not None]
+    if len(sizes) < len(sources):
+        raise InputError("A pipe cannot be split into shards. Name files.")
+    low, high = (sum(sizes) * index // shard.count for index in (shard.index, shard.index + 1))
+    own, offset = [], 0
+    for source, size in zip(sources, sizes, strict=True):
+        start, stop = max(0, low - offset), min(size, high - offset)
+        if start < stop:
+            if (start, stop) != (0, size) and _most_pieces(source, settings) > 1:
+                own.append(replace(source, start=start, stop=stop))
+            elif start == 0:
+                own.append(source)
+        offset += size
+    return own or [replace(sources[0], stop=0)]

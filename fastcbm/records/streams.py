@@ -1,0 +1,183 @@
+"""A file's text as UTF-8 bytes, decompressed, in chunks of whole lines."""
+
+import codecs
+import gzip
+import re
+import sys
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from io import BufferedReader
+from pathlib import Path
+from types import ModuleType
+from typing import IO, NamedTuple, cast
+
+from fastcbm.errors import InputError
+from fastcbm.records.batch import MAX_RECORD_BYTES, NOT_UTF8, Source
+from fastcbm.records.files import STANDARD_STREAM, check_readable, display_name
+
+HEAD_BYTES = 1 << 17
+_GZIP_FIRST_BYTE = b"\x1f"  # A pipe may hand over one byte at a time, and no text starts with it.
+_ZSTD_START = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")
+_LINE_END = re.compile(rb"\r\n|\n|\r(?=.)", re.DOTALL)
+
+
+def zstd() -> ModuleType:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+    return zstd
+
+
+Damage = tuple[type[Exception], ...]
+
+
+def _opened(path: Path, files: ExitStack) -> tuple[BufferedReader, BufferedReader, Damage]:
+    """The file, the same decompressed, and the errors by which that reports damage."""
+    check_readable(path)
+    piped = path == STANDARD_STREAM
+    raw = files.enter_context(open(sys.stdin.fileno() if piped else path, "rb", closefd=not piped))  # noqa: SIM115
+    start = raw.peek(4)
+    if start.startswith(_GZIP_FIRST_BYTE):
+        unpacked = cast(BufferedReader, gzip.GzipFile(fileobj=raw))
+        return raw, unpacked, (EOFError, gzip.BadGzipFile, zlib.error)
+    if _ZSTD_START.match(start):
+        widest = {zstd().DecompressionParameter.window_log_max: 31}  # For `zstd --long`.
+        return raw, zstd().ZstdFile(raw, options=widest), (EOFError, zstd().ZstdError)
+    return raw, raw, ()
+
+
+@contextmanager
+def _reporting(damage: Damage, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except damage as error:
+        raise InputError(f"{display_name(path)} is cut short or damaged: {error}.") from None
+
+
+@contextmanager
+def open_input(path: Path) -> Iterator[BufferedReader]:
+    with ExitStack() as files:
+        _, file, damage = _opened(path, files)
+        with _reporting(damage, path):
+            yield file
+
+
+class Chunk(NamedTuple):
+    data: bytes | None
+    """None stands for one line that is past the limit."""
+    end: int
+
+
+class Stream:
+    def __init__(self, source: Source, encoding: str, files: ExitStack) -> None:
+        self.source = source
+        self._raw, self._file, self._damage = _opened(source.path, files)
+        codec = codecs.lookup(encoding)
+        self.recoded = codec.name not in ("utf-8", "utf-8-sig")
+        self._decoder = codec.incrementaldecoder("surrogateescape") if self.recoded else None
+        self.is_live = source.size is None
+        self.seekable = self._file is self._raw and not (self.is_live or self.recoded)
+        self._pending, self.offset = b"", 0
+
+    def done(self) -> float:
+        source = self.source
+        if not source.size:
+            return 0
+        read = self.offset if self.seekable else self._raw.tell()
+        return min(1, max(0, read - source.start) / max(1, source.length))
+
+    def _read(self, size: int) -> bytes:
+        try:
+            while True:
+                with _reporting(self._damage, self.source.path):
+                    data = self._file.read1(size) if self.is_live else self._file.read(size)
+                if not self._decoder:
+                    return data
+                # Bytes that the encoding lacks come out as bytes that UTF-8 lacks, on their line.
+                if (text := self._decoder.decode(data, final=not data)) or not data:
+                    return text.encode(errors="surrogatepass")
+        except UnicodeError as error:
+            raise InputError(f"{self.source.name} is not in that --encoding: {error}.") from None
+
+    def peek(self, size: int) -> bytes:
+        """So many bytes, or fewer at the end. From a pipe, those that have come, if any."""
+        while len(self._pending) < size and not (self.is_live and self._pending):
+            if not (more := self._read(size - len(self._pending))):
+                break
+            self._pending += more
+        return self._pending[:size]
+
+    def read(self, size: int) -> bytes:
+        data = self.peek(size)
+        self._pending = self._pending[len(data) :]
+        self.offset += len(data)
+        return data
+
+    def _unread(self, data: bytes) -> None:
+        self._pending, self.offset = data + self._pending, self.offset - len(data)
+
+    def skip_to(self, offset: int) -> None:
+        if self.seekable:
+            self._raw.seek(offset)
+            self._pending, self.offset = b"", offset
+        while self.offset < offset and self.read(min(offset - self.offset, 1 << 20)):
+            pass
+
+    def head(self) -> bytes | None:
+        """The first lines, which stay to be read. None if the very first is past the limit."""
+        chunk = next(self.chunks(HEAD_BYTES), Chunk(b"", 0))
+        if chunk.data is None:
+            return None
+        self._unread(chunk.data)
+        if chunk.data.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in chunk.data[:2]:
+            raise InputError(f"{self.source.name}, line 1: {NOT_UTF8} or utf-16.")
+        return chunk.data
+
+    def chunks(self, size: int, lenient: bool = False) -> Iterator[Chunk]:
+        """In a file, a chunk's start decides its end, so a resumed run cuts alike."""
+        while data := self.read(size):
+            # A last CR may be half of a CRLF.
+            cut = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
+            if cut:
+                self._unread(data[cut:])
+                yield Chunk(data[:cut], self.offset)
+            else:
+                self._unread(data)
+                line = self._long_line(lenient)
+                yield Chunk(line, self.offset)
+
+    def _long_line(self, read_past: bool) -> bytes | None:
+        parts, length, last = [], 0, b""
+        while data := self.read(1 << 16):
+            if found := _LINE_END.search(last + data):
+                self._unread(data[found.end() - len(last) :])
+                data = data[: found.end() - len(last)]
+            length, last = length + len(data), data[-1:]
+            if length <= MAX_RECORD_BYTES:
+                parts.append(data)
+            elif not read_past:
+                self._unread(b"".join([*parts, data]))
+                return None
+            if found:
+                break
+        return b"".join(parts) if length <= MAX_RECORD_BYTES else None
+
+    def skip_to_line_at(self, offset: int) -> None:
+        """To the first line that starts there or later."""
+        self.skip_to(offset - 1)
+        self._long_line(read_past=True)
+
+    @contextmanager
+    def as_file(self) -> Iterator[IO[bytes]]:
+        """For the formats that are read from their end."""
+        if self.seekable:
+            self._raw.seek(0)
+            yield self._raw
+            return
+        with tempfile.TemporaryFile() as copy:
+            copy.writelines(iter(lambda: self.read(1 << 20), b""))
+            copy.seek(0)
+            yield copy

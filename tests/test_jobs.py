@@ -1,0 +1,299 @@
+"""Runs that are stopped, resumed, sharded or fed slowly."""
+
+import errno
+import json
+import os
+import random
+import resource
+import select
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from files import load, save
+
+import fastcbm
+from fastcbm.config import Shard
+from fastcbm.errors import FastcbmError, InputError
+from fastcbm.jobs import classify
+from fastcbm.jobs.job import Watcher
+from fastcbm.jobs.journal import Journal
+
+
+@pytest.fixture
+def rows(example):
+    return [{"id": index, "text": text} for index, text in enumerate(example[0] * 2)]
+
+
+class Stopper(Watcher):
+    def __init__(self, batches, stop=None):
+        self.batches, self.stop, self.skipped = batches, stop, 0
+
+    def resumed(self, tally, done, precision):
+        self.skipped = tally.read
+
+    def advanced(self, tally, done):
+        self.batches -= 1
+        if not self.batches:
+            if not self.stop:
+                raise KeyboardInterrupt
+            self.stop()
+
+
+def names():
+    return sorted(path.name for path in Path().iterdir() if not path.name.endswith(".finished"))
+
+
+def stopped(label, *arguments, **options):
+    with pytest.raises(KeyboardInterrupt):
+        label(*arguments, Stopper(3), batch_bytes=1000, **options)
+
+
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [
+        ("jsonl", "jsonl.gz"),
+        ("jsonl.gz", "parquet"),
+        ("csv", "csv.zst"),
+        ("tsv.zst", "json"),
+        ("json", "xlsx"),
+        ("parquet", "tsv"),
+        ("xlsx", "jsonl"),
+    ],
+)
+def test_a_run_stopped_again_and_again_ends_in_the_same_bytes(label, rows, source, target):
+    sources = " ".join(save(f"{name}.{source}", rows) for name in "ab")
+    options = {"batch_bytes": 2000, "keep": ("bug", "billing"), "overwrite": False}
+    expected, skipped = label(sources, f"whole.{target}", **options), []
+    while not Path(f"out.{target}").exists():
+        watcher = Stopper(7)
+        try:
+            tally = label(
+                sources,
+                f"out.{target}",
+                watcher,
+                resume=True,
+                threads=1 + len(skipped) % 2,
+                **options,
+            )
+        except KeyboardInterrupt:
+            skipped.append(watcher.skipped)
+    assert len(skipped) > 2
+    assert skipped == sorted(set(skipped))
+    assert tally == expected
+    assert Path(f"out.{target}").read_bytes() == Path(f"whole.{target}").read_bytes()
+    assert len(names()) == 4
+
+
+def test_kills_at_any_line_lose_and_repeat_nothing(label, rows, monkeypatch):
+    """Each child dies without warning at a random line of the code that writes."""
+    monkeypatch.setattr(classify, "COMMIT_SECONDS", 0)
+    content = [json.dumps(row) if row["id"] % 9 else "broken" for row in rows[:60]]
+    Path("in.jsonl").write_text("\n".join(content))
+    options = {"batch_bytes": 1500, "threads": 1, "overwrite": False}
+    expected = label("in.jsonl", "whole.gz", rejects=Path("whole.bad"), **options)
+    rng, kills = random.Random(0), 0
+
+    def doomed(lines):
+        def trace(frame, event, _):
+            nonlocal lines
+            if (lines := lines - 1) == 0:
+                os.kill(os.getpid(), signal.SIGKILL)
+            watched = "jobs/classify.py", "journal.py", "output.py"
+            return trace if frame.f_code.co_filename.endswith(watched) else None
+
+        sys.settrace(trace)
+        return label("in.jsonl", "out.gz", rejects=Path("out.bad"), resume=True, **options)
+
+    while kills < 100:
+        lines = rng.randrange(1, 6000)
+        if not (child := os.fork()):
+            status = 1
+            try:
+                status = int(doomed(lines) != expected)
+            finally:
+                os._exit(status)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        assert status in (0, -signal.SIGKILL)
+        kills += status != 0
+        if Path("out.gz").exists() or not status:
+            for ending in "gz", "bad":
+                assert Path(f"out.{ending}").read_bytes() == Path(f"whole.{ending}").read_bytes()
+        if not status:
+            assert names() == ["in.jsonl", "out.bad", "out.gz", "whole.bad", "whole.gz"]
+            Path("out.gz").unlink(), Path("out.bad").unlink()
+
+
+@pytest.mark.parametrize("target", ["out.jsonl", "out.parquet", "out.xlsx"])
+def test_a_full_disk_is_named_and_the_run_goes_on_later(run, model_path, rows, tmp_path, target):
+    save(tmp_path / "in.jsonl", rows * 12)
+    run("classify", "in.jsonl", "-m", model_path, "-o", f"whole{target}")
+    arguments = ["classify", "in.jsonl", "-m", model_path, "-o", target]
+    full = subprocess.run(
+        [sys.executable, "-m", "fastcbm", *arguments],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000)),
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert full.returncode == 1
+    assert f"Cannot write {target}" in full.stderr
+    assert not (tmp_path / target).exists()
+    assert "--resume" in run(*arguments, status=2).stderr
+    report = run(*arguments, "--resume").stderr
+    assert "Resuming after" in report
+    assert "6,480 read = 6,480 written + 0 filtered + 0 rejected" in report
+    assert (tmp_path / target).read_bytes() == (tmp_path / f"whole{target}").read_bytes()
+
+
+def test_a_change_is_refused(label, rows, example):
+    stopped(label, save("in.jsonl", rows), "out.jsonl", precision="fp32")
+    fastcbm.Classifier(arch="ngram").fit(*example).save("other")
+    for options, what in [
+        ({"model": "other"}, "model"),
+        ({"top_k": 2}, "options"),
+        ({"network_share": 0}, "options"),
+        ({"shard": Shard(0, 2)}, "options"),
+        ({"precision": "int8"}, "precision"),
+    ]:
+        with pytest.raises(InputError, match=f"the {what} changed.*--overwrite"):
+            label("in.jsonl", "out.jsonl", resume=True, **options)
+    with pytest.raises(InputError, match="the input changed"):
+        label(save("in.jsonl", rows[::-1]), "out.jsonl", resume=True)
+    assert label("in.jsonl", "out.jsonl").written == len(load("out.jsonl")) == len(rows)
+
+
+def test_a_resumed_run_keeps_its_precision(label, rows):
+    label(save("in.jsonl", rows), "whole.jsonl", precision="bf16")
+    stopped(label, "in.jsonl", "out.jsonl", precision="bf16")
+    label("in.jsonl", "out.jsonl", resume=True)
+    assert load("out.jsonl") == load("whole.jsonl")
+
+
+@pytest.mark.parametrize("has_attributes", [True, False])
+def test_resuming_a_finished_run_does_nothing(label, rows, monkeypatch, has_attributes):
+    def unsupported(*_):
+        raise OSError(errno.ENOTSUP, "Operation not supported")
+
+    if not has_attributes:
+        monkeypatch.setattr(os, "setxattr", unsupported)
+    tally, written = label(save("in.jsonl", rows), "out.jsonl"), Path("out.jsonl").stat()
+    assert label("in.jsonl", "out.jsonl", resume=True) == tally
+    assert Path("out.jsonl").stat().st_mtime_ns == written.st_mtime_ns
+    with pytest.raises(InputError, match="exists, and the options changed"):
+        label("in.jsonl", "out.jsonl", resume=True, overwrite=False, top_k=1)
+    Path("out.jsonl").write_text("mine")
+    with pytest.raises(InputError, match="not from this job"):
+        label("in.jsonl", "out.jsonl", resume=True, overwrite=False)
+
+
+def test_a_late_bad_record_costs_none_of_the_work_before_it(label, rows, monkeypatch):
+    monkeypatch.setattr(classify, "WORTH_KEEPING_SECONDS", 0)
+    save("in.jsonl", [*rows, [], *rows[:2]])
+    with pytest.raises(InputError, match=r"line 541.*add --resume and --rejects"):
+        label("in.jsonl", "out.jsonl", batch_bytes=1000)
+    watcher = Stopper(0)
+    tally = label("in.jsonl", "out.jsonl", watcher, resume=True, rejects=Path("bad.jsonl"))
+    assert watcher.skipped > 500
+    assert (tally.read, tally.written, tally.rejected) == (543, 542, 1)
+    assert [(row["file"], row["line"], row["record"]) for row in load("bad.jsonl")] == [
+        ("in.jsonl", 541, "[]")
+    ]
+
+
+def test_two_runs_never_share_an_output(label, rows):
+    with Journal(Path("out.jsonl")).locked(), pytest.raises(FastcbmError, match="Another run"):
+        label(save("in.jsonl", rows), "out.jsonl")
+
+
+def test_a_file_that_appears_meanwhile_is_kept(label, rows):
+    intruder = Stopper(1, lambda: Path("out.jsonl").write_text("mine"))
+    with pytest.raises(InputError, match="appeared during the run"):
+        label(save("in.jsonl", rows), "out.jsonl", intruder, overwrite=False)
+    assert Path("out.jsonl").read_text() == "mine"
+    label("in.jsonl", "out.jsonl", resume=True)
+    assert len(load("out.jsonl")) == len(rows)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "output", "rejects"),
+    [
+        ("a.jsonl.partial", "a.jsonl", None),
+        ("in/a.jsonl", "out.jsonl", "in/a.jsonl"),
+        ("in", "in/a.jsonl", None),
+        ("in", "in/new.jsonl", None),
+        ("in", "out.jsonl", "out.jsonl"),
+    ],
+)
+def test_no_file_of_a_run_takes_an_input_s_place(label, rows, inputs, output, rejects):
+    Path("in").mkdir()
+    originals = {
+        name: Path(save(name, rows)).read_bytes() for name in ("in/a.jsonl", "a.jsonl.partial")
+    }
+    with pytest.raises(InputError, match=r"input|own"):
+        label(inputs, output, rejects=rejects and Path(rejects))
+    assert {name: Path(name).read_bytes() for name in originals} == originals
+
+
+@pytest.mark.parametrize("count", [2, 7])
+@pytest.mark.parametrize(
+    "sources", ["a.jsonl", "a.csv", "a.parquet", "a.jsonl.gz b.csv c.xlsx d.jsonl"]
+)
+def test_the_shards_together_equal_one_run(label, rows, sources, count):
+    for name in sources.split():
+        save(name, rows)
+    label(sources, "whole.jsonl")
+    read = [label(sources, f"{i}.jsonl", shard=Shard(i, count)).read for i in range(count)]
+    assert (
+        b"".join(Path(f"{i}.jsonl").read_bytes() for i in range(count))
+        == Path("whole.jsonl").read_bytes()
+    )
+    assert max(read) < 0.8 * sum(read)
+
+
+def test_an_empty_shard_has_the_columns(label, rows):
+    assert label(save("in.csv.gz", rows), "out.csv", shard=Shard(1, 2)).read == 0
+    assert Path("out.csv").read_text() == "id,text,predicted_label,predicted_score\n"
+
+
+@pytest.mark.parametrize("threads", ["1", "2"])
+@pytest.mark.parametrize(
+    ("format", "header", "line"),
+    [
+        ("jsonl", b"", b'{"text": "Where is my parcel?"}\n'),
+        ("lines", b"", b"Where is my parcel?\n"),
+        ("tsv", b"id\ttext\n", b"1\tWhere is my parcel?\n"),
+    ],
+)
+def test_a_slow_pipe_gets_each_answer_at_once(model_path, threads, format, header, line):
+    options = "--format", format, "--output-format", "jsonl", "--threads", threads
+    command = sys.executable, "-m", "fastcbm", "classify", "-", "-m", model_path, *options
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+    ) as process:
+        for piece in header + line, line, line:
+            process.stdin.write(piece)
+            assert select.select([process.stdout], [], [], 60)[0]
+            assert json.loads(process.stdout.readline())["predicted_label"] == "delivery"
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 130
+
+
+def test_a_log_gets_plain_lines_of_progress(label, rows, monkeypatch, capsys):
+    from fastcbm.cli import classify_display
+
+    monkeypatch.setattr(classify_display, "LINE_SECONDS", 0)
+    label(
+        save("in.jsonl", rows),
+        "out.jsonl",
+        classify_display.ClassifyDisplay(live=False),
+        batch_bytes=9000,
+    )
+    shown = capsys.readouterr().err.splitlines()
+    shares = [float(line.partition("%")[0]) for line in shown]
+    assert shares == sorted(shares)
+    assert shares[0] < 30
+    assert shown[-1].startswith("100.0%: 540 records, ")
+    assert shown[-1].endswith("a second, 0:00:00 left")

@@ -1,0 +1,136 @@
+"""Jobs on a real Ray of this machine, on loopback."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from files import load, save
+
+import fastcbm
+from fastcbm.config import AnswerSettings, RunSettings
+from fastcbm.errors import FastcbmError, InputError
+from fastcbm.jobs import BatchClassifier, Job, cluster
+from fastcbm.jobs.job import Watcher
+
+
+@pytest.fixture(scope="module")
+def ray():
+    with cluster.connected() as ray:
+        assert ray.util.get_node_ip_address() == "127.0.0.1"
+        yield ray
+
+
+@pytest.fixture
+def corpus(label, example, monkeypatch):
+    monkeypatch.setattr(cluster, "LEAST_PART_BYTES", 20_000)
+    rows = [{"id": 2**70 + n, "text": text} for n, text in enumerate(example[0] * 6)]
+    Path("in").mkdir()
+    save("in/a.jsonl", [*rows[:900], ["bad"], *rows[900:]])
+    save("in/b.csv.gz", rows[:50])
+    return label("in", "whole.jsonl", rejects=Path("whole.bad"))
+
+
+@pytest.fixture
+def on_ray(ray, model_path):
+    def on_ray(watcher=None, rejects=Path("bad.jsonl"), answers=AnswerSettings(), **how):  # noqa: B008
+        job = Job([Path("in")], Path("out.jsonl"), answers=answers, rejects=rejects)
+        return cluster.classify_on_ray(
+            fastcbm.load(model_path).model, RunSettings(), job, watcher, **how
+        )
+
+    return on_ray
+
+
+def assert_as_one_run():
+    parts = sorted(Path("out.jsonl").glob("part-*"))
+    assert len(parts) > 4
+    assert b"".join(map(Path.read_bytes, parts)) == Path("whole.jsonl").read_bytes()
+    assert [row["record"] for row in load("bad.jsonl")] == ['["bad"]']
+
+
+def dying(marker, times):
+    """A worker that is killed with its third part half written."""
+
+    class Dying(cluster.Worker):
+        def __call__(self, batch):
+            job, _ = self.parts[batch["id"][0]]
+            deaths = list(marker.iterdir())
+            if batch["id"][0] == 2 and len(deaths) < times:
+                (marker / str(len(deaths))).touch()
+                Path(f"{job.output}.partial").write_bytes(b'{"id": 11805')
+                os.kill(os.getpid(), signal.SIGKILL)
+            return super().__call__(batch)
+
+    marker.mkdir()
+    return Dying
+
+
+def test_a_killed_worker_changes_nothing(on_ray, corpus, monkeypatch, tmp_path):
+    monkeypatch.setattr(cluster, "Worker", dying(tmp_path / "deaths", 1))
+    assert on_ray() == corpus
+    assert len(list((tmp_path / "deaths").iterdir())) == 1
+    assert_as_one_run()
+    assert on_ray(resume=True) == corpus
+    with pytest.raises(InputError, match="--overwrite"):
+        on_ray()
+    with pytest.raises(InputError, match="the options changed"):
+        on_ray(resume=True, answers=AnswerSettings(top_k=2))
+    Path("out.jsonl/notes.txt").touch()
+    with pytest.raises(InputError, match=r"holds notes\.txt"):
+        on_ray(overwrite=True)
+
+
+def test_a_part_that_always_kills_its_worker_ends_the_job(on_ray, corpus, monkeypatch, tmp_path):
+    with monkeypatch.context() as patch:
+        patch.setattr(cluster, "Worker", dying(tmp_path / "deaths", 99))
+        patch.setattr(cluster, "MOST_RETRIES", 1)
+        with pytest.raises(FastcbmError, match=r"retries did not help.*--resume"):
+            on_ray(Watcher())
+    assert not Path("out.jsonl").exists()
+    done = {
+        path.name: path.stat().st_mtime_ns
+        for path in Path("out.jsonl.partial").glob("part-*.jsonl")
+    }
+    assert done
+    assert on_ray(resume=True) == corpus
+    assert {name: Path("out.jsonl", name).stat().st_mtime_ns for name in done} == done
+    assert_as_one_run()
+
+
+def test_a_bad_record_stops_the_job(on_ray, corpus):
+    with pytest.raises(InputError, match=r"a\.jsonl, line \d+ from byte [\d,]+: not a JSON object"):
+        on_ray(rejects=None)
+
+
+def test_the_class_for_map_batches(ray, model_path, example):
+    texts = example[0][:40]
+    rows = ray.data.from_items([{"body": text} for text in texts]).map_batches(
+        BatchClassifier,
+        fn_constructor_args=(model_path, "body"),
+        batch_size=16,
+        compute=ray.data.ActorPoolStrategy(size=1),
+    )
+    expected = dict(zip(texts, fastcbm.load(model_path).predict(texts), strict=True))
+    assert {row["body"]: row["predicted_label"] for row in rows.take_all()} == expected
+
+
+def test_it_takes_arrow_and_pandas_and_filters(model_path):
+    import pyarrow as pa
+
+    table = pa.table({"text": ["my parcel is late", None, "You charged me twice"]})
+    step = BatchClassifier(model_path, answers=AnswerSettings(keep=("billing",)))
+    assert (
+        step(table)["text"].to_pylist()
+        == step(table.to_pandas())["text"].tolist()
+        == ["You charged me twice"]
+    )
+
+
+def test_the_command_joins_the_cluster(ray, run, corpus, model_path):
+    options = "-o", "out.parquet", "--rejects", "bad.jsonl", "--keep", "bug"
+    address = {"RAY_ADDRESS": ray.get_runtime_context().gcs_address}
+    report = run("classify", "in/b.csv.gz", "-m", model_path, "--ray", *options, env=address).stderr
+    wanted = [row for row in load("whole.jsonl")[-50:] if row["predicted_label"] == "bug"]
+    assert load("out.parquet/part-000000.parquet") == wanted
+    assert f"50 read = {len(wanted)} written" in report
