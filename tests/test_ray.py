@@ -10,8 +10,7 @@ from files import load, save
 import fastcbm
 from fastcbm.config import AnswerSettings, RunSettings
 from fastcbm.errors import FastcbmError, InputError
-from fastcbm.jobs import BatchClassifier, Job, cluster
-from fastcbm.jobs.job import Watcher
+from fastcbm.jobs import BatchClassifier, Job, classify, cluster
 
 
 @pytest.fixture(scope="module")
@@ -54,12 +53,15 @@ def dying(marker, times):
 
     class Dying(cluster.Worker):
         def __call__(self, batch):
-            job, _ = self.parts[batch["id"][0]]
-            deaths = list(marker.iterdir())
-            if batch["id"][0] == 2 and len(deaths) < times:
-                (marker / str(len(deaths))).touch()
-                Path(f"{job.output}.partial").write_bytes(b'{"id": 11805')
-                os.kill(os.getpid(), signal.SIGKILL)
+            def die_or_classify(engine, job, *rest, **options):
+                deaths = len(list(marker.iterdir()))
+                if "part-000002" in job.output.name and deaths < times:
+                    (marker / str(deaths)).touch()
+                    Path(f"{job.output}.partial").write_bytes(b'{"id": 11805')
+                    os.kill(os.getpid(), signal.SIGKILL)
+                return classify.classify_sources(engine, job, *rest, **options)
+
+            cluster.classify_sources, cluster.MOST_RETRIES = die_or_classify, 1
             return super().__call__(batch)
 
     marker.mkdir()
@@ -84,9 +86,9 @@ def test_a_killed_worker_changes_nothing(on_ray, corpus, monkeypatch, tmp_path):
 def test_a_part_that_always_kills_its_worker_ends_the_job(on_ray, corpus, monkeypatch, tmp_path):
     with monkeypatch.context() as patch:
         patch.setattr(cluster, "Worker", dying(tmp_path / "deaths", 99))
-        patch.setattr(cluster, "MOST_RETRIES", 1)
-        with pytest.raises(FastcbmError, match=r"retries did not help.*--resume"):
-            on_ray(Watcher())
+
+        with pytest.raises(FastcbmError, match=r"part-000002.*died.*--resume"):
+            on_ray()
     assert not Path("out.jsonl").exists()
     done = {
         path.name: path.stat().st_mtime_ns

@@ -27,6 +27,7 @@ class Splitter {
  public:
   explicit Splitter(SplitRules rules) : rules_(rules) {
     for (char32_t point = 0; point < kAscii; ++point) {
+      ascii_kinds_[point] = describe(point).kind;
       ascii_letters_[point] = describe(point).kind == Kind::kLetter ? cased(point) : 0;
     }
   }
@@ -43,6 +44,7 @@ class Splitter {
 
  private:
   static constexpr char32_t kAscii = 128;
+  static constexpr size_t kLongestRun = 32;
 
   char32_t cased(char32_t point) const {
     return rules_.lowercase ? point + describe(point).to_lower : point;
@@ -63,7 +65,7 @@ class Splitter {
       closed = false;
     };
     const auto take = [&](char32_t point) {
-      const Kind kind = describe(point).kind;
+      const Kind kind = point < kAscii ? ascii_kinds_[point] : describe(point).kind;
       if (kind == Kind::kDropped || (kind == Kind::kAccent && rules_.strip_accents)) return;
       if (kind == Kind::kSpace) return finish();
       if (kind != Kind::kAccent && kind != Kind::kMark) {
@@ -72,7 +74,7 @@ class Splitter {
         closed = alone;
       }
       ascii &= point < kAscii;
-      word.push_back(cased(point));
+      word.push_back(point < kAscii && kind != Kind::kLetter ? point : cased(point));
     };
 
     word.clear();
@@ -83,7 +85,19 @@ class Splitter {
         const int count = decompose(point, parts);
         for (int part = 0; part < count; ++part) take(parts[part]);
       } else if (ascii_letters_[point] && !closed) {
-        word.push_back(ascii_letters_[point]);
+        // Most words are ASCII letters that end at a space or a mark. They need no normalising.
+        char32_t run[kLongestRun];
+        size_t count = 0;
+        for (; count < kLongestRun && i < length && units[i] < kAscii && ascii_letters_[units[i]];
+             ++i)
+          run[count++] = ascii_letters_[units[i]];
+        const Kind after = i < length && units[i] < kAscii ? ascii_kinds_[units[i]] : Kind::kLetter;
+        if (word.empty() && (after == Kind::kSpace || after == Kind::kAlone)) {
+          emit(std::u32string_view(run, count), true);
+        } else {
+          word.append(run, count);
+        }
+        if (after != Kind::kSpace || !word.empty()) --i;
       } else {
         take(point);
       }
@@ -93,6 +107,7 @@ class Splitter {
 
   SplitRules rules_;
   std::array<char32_t, kAscii> ascii_letters_;
+  std::array<Kind, kAscii> ascii_kinds_;
 };
 
 }  // namespace fastcbm::text

@@ -16,7 +16,7 @@ from fastcbm.config import RunSettings
 from fastcbm.errors import FastcbmError, InputError, import_extra
 from fastcbm.jobs.classify import classify_sources
 from fastcbm.jobs.job import Job, Tally, Watcher
-from fastcbm.jobs.parts import PartFolder
+from fastcbm.jobs.parts import PartFolder, count_attempt
 from fastcbm.jobs.sink import Sink
 from fastcbm.records.batch import Source
 from fastcbm.records.sources import cut_into_parts, find_sources, shard_of
@@ -26,6 +26,7 @@ from fastcbm.runtime.network import resolve_precision
 
 # Ray Data would retry for ever, and a part that always kills its worker would never be reported.
 MOST_RETRIES = 5
+_KEPT = "The finished parts are kept: to go on, add --resume."
 _PARTS_PER_WORKER = 16
 LEAST_PART_BYTES, MOST_PART_BYTES = 1 << 18, 64 << 20
 
@@ -42,12 +43,17 @@ class Worker:
         (index,) = batch["id"].tolist()
         job, sources = self.parts[index]
         try:
-            self.engine = self.engine or Engine(self.model, self.running)
             if (
                 any(not source.path.exists() for source in sources)
                 or not job.output.parent.exists()
             ):
                 raise InputError("A worker cannot see the files. Put them on a shared file system.")
+            if count_attempt(job) > 1 + MOST_RETRIES:
+                raise FastcbmError(
+                    f"Every worker that took {job.output.name}, of {sources[0].name}, died. "
+                    f"Check their memory. {_KEPT}"
+                )
+            self.engine = self.engine or Engine(self.model, self.running)
             # A worker that Ray has given up for dead may still hold the part.
             tally = classify_sources(
                 self.engine, job, sources, self.identity, Watcher(), True, False, wait=True
@@ -141,7 +147,6 @@ def classify_on_ray(
                     ),
                     num_cpus=threads,
                     num_gpus=int(on_gpu),
-                    max_task_retries=MOST_RETRIES,
                 )
             )
             tally = _gather(ray, results, cuts, watcher)
@@ -151,7 +156,7 @@ def classify_on_ray(
 
 def _gather(ray: Any, results: Any, cuts: Sequence[Sequence[Source]], watcher: Watcher) -> Tally:
     sizes = [1 + sum(source.length for source in own) for own in cuts]
-    total, done, advice = Tally(), 0, "The finished parts are kept. To go on, add --resume"
+    total, done = Tally(), 0
     try:
         for row in results.iter_rows():
             if "error" in row:
@@ -161,7 +166,5 @@ def _gather(ray: Any, results: Any, cuts: Sequence[Sequence[Source]], watcher: W
             watcher.advanced(total, done / sum(sizes))
     except ray.exceptions.RayError as error:
         reason = str(error).strip().splitlines()[-1]
-        raise FastcbmError(
-            f"A Ray worker failed, and retries did not help: {reason} {advice}."
-        ) from error
+        raise FastcbmError(f"Ray failed: {reason} {_KEPT}") from error
     return total

@@ -89,6 +89,7 @@ class PartFolder:
                 check_writable(
                     job.rejects, overwrite or bool(plan and plan.tally), self._inputs, streams=False
                 )
+            self._remove("*.attempts")
             if plan and plan.tally:
                 self._rename()
             yield plan
@@ -122,9 +123,13 @@ class PartFolder:
         self._write(plan)
         self._rename()
 
-    def _rename(self) -> None:
-        for path in self._partial.glob("*.rejects"):
+    def _remove(self, pattern: str) -> None:
+        for path in self._partial.glob("part-" + pattern):
             path.unlink()
+
+    def _rename(self) -> None:
+        self._remove("*.rejects")
+        self._remove("*.attempts")
         (self._partial / _FINISHED).touch()
         _clear(self._final)
         self._partial.rename(self._final)
@@ -132,6 +137,13 @@ class PartFolder:
     def _write(self, plan: Plan) -> None:
         with atomic_path(self._partial / _PLAN, overwrite=True) as partial:
             partial.write_text(json.dumps(asdict(plan)))
+
+
+def count_attempt(part: Job) -> int:
+    """How often this run has begun the part, now included."""
+    with beside(part.output, ".attempts").open("ab", buffering=0) as marks:
+        marks.write(b".")
+        return marks.tell()
 
 
 def _read(folder: Path) -> Plan | None:
