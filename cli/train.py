@@ -170,6 +170,10 @@ def _summarise(model: Model, path: Path, seconds: float) -> None:
         fidelity = "" if changed is None else f", changing about {changed:.2%} of fp32's answers"
         rows.append(("  network alone", f"{record.branch_scores['network']:.2%}, {epoch}"))
         rows.append(("Classifies in", precision + fidelity))
+    if model.task != "regression" and not record.calibrated:
+        rows.append(
+            ("Scores", "calibrated by fixed values: too few texts were held out to fit any")
+        )
     if model.cascade:
         rows.append(
             ("With --fast", f"the network takes {model.cascade.safe_share:.0%} of the texts")

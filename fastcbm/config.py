@@ -216,15 +216,12 @@ class TrainSettings:
     def __post_init__(self) -> None:
         _check_choice("arch", self.arch or DEFAULT_ARCH, get_args(Arch))
         _check_choice("size", self.size, get_args(Size))
-        if self.size != TrainSettings.size and (self.init or self.network):
-            other = "--init" if self.init else "network"
-            raise InputError(f"{other} brings its own shape. Leave out --size.")
+        if self.size != TrainSettings.size and self.network:
+            raise InputError("Give either size or network.")
         if not isinstance(self.embeddings, str):
             raise InputError(
                 f'embeddings must be a name or a path, such as "none", not {self.embeddings!r}.'
             )
-        if self.init and self.embeddings != TrainSettings.embeddings:
-            raise InputError("--init brings its own embeddings. Leave out --embeddings.")
         _check_choice("task", self.task, get_args(TaskChoice))
         _check_choice("recipe", self.recipe, get_args(RecipeName))
         _check_choice("class_weights", self.class_weights, get_args(ClassWeights))

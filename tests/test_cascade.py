@@ -68,7 +68,7 @@ def test_the_decision_is_each_text_s_own(path):
 
 def test_a_text_of_unknown_words_always_goes_on(path):
     engine = fastcbm.load(path, network_share=0).engine
-    texts = ["жук", "Wo ist mein Paket.", "red .", ""]
+    texts = ["жук", "Nein. . . .", "red .", ""]
     assert [engine.score([text]).by_network for text in texts] == [1, 1, 0, 0]
     assert engine.score(texts).has_tokens.tolist() == [True, True, True, False]
 
@@ -83,14 +83,16 @@ def test_the_commands_give_the_share_really_sent(run, path, tmp_path):
 
 def test_a_small_validation_set_gets_fixed_values(model_path, example):
     fast = fastcbm.load(model_path, fast=True)
-    assert fast.model.blend.scales == pytest.approx({"network": 0.5, "ngram": (1 + np.log(6)) / 2})
+    assert fast.model.blend.scales == pytest.approx(
+        {"network": 0.6, "ngram": 0.64 * (1 + np.log(6))}
+    )
     assert fast.engine.score(example[0]).by_network == len(example[0])
 
 
 def test_validation_rows_that_were_trained_on_fit_nothing(tiny):
     data = riddles(600, 0)
     model = fastcbm.Classifier(**tiny | {"epochs": 1}).fit(*data, valid=data).model
-    assert model.blend.scales["network"] == 0.5
+    assert model.blend.scales["network"] == 0.6
     assert model.cascade.safe_share == 1
 
 
@@ -121,15 +123,15 @@ def test_the_blend_finds_the_scales_that_made_the_labels():
 
 
 @pytest.mark.parametrize("arch", ["cbm+ngram", "cbm", "ngram"])
-@pytest.mark.parametrize("as_lists", [False, True])
-def test_scores_are_calibrated_on_noisy_labels(tiny, arch, as_lists):
+@pytest.mark.parametrize(("as_lists", "weights"), [(False, "none"), (True, "balanced")])
+def test_scores_are_calibrated_on_noisy_labels(tiny, arch, as_lists, weights):
     def noisy(count, seed):
         rng = np.random.default_rng(seed)
         said = rng.choice(COLOURS, count)
         labels = np.where(rng.random(count) < 0.3, rng.choice(COLOURS, count), said).tolist()
         return keyword_texts(said, seed), [(label,) for label in labels] if as_lists else labels
 
-    classifier = fastcbm.Classifier(**tiny | {"epochs": 3}, arch=arch)
+    classifier = fastcbm.Classifier(**tiny | {"epochs": 3}, arch=arch, class_weights=weights)
     classifier.fit(*noisy(1500, 0), valid=noisy(2000, 1))
     assert evaluate(classifier.engine, [noisy(4000, 2)]).figures["ece"] < 0.04
 
@@ -140,3 +142,12 @@ def test_train_shows_both_branches_and_takes_a_size(run, tmp_path):
     assert (model.arch, model.config) == ("cbm+ngram", SIZES["small"])
     (line,) = [line for line in report.splitlines() if "n-gram branch alone" in line]
     assert f"{model.training.branch_scores['ngram']:.2%}" in line
+
+
+def test_init_validates_on_nothing_that_it_was_trained_on(tmp_path):
+    labels = np.random.default_rng(0).choice(COLOURS, 2000)
+    texts = keyword_texts([f"id{n}" for n in range(2000)])  # To be learnt by heart, or not at all.
+    fastcbm.Classifier(arch="ngram").fit(texts[:1800], labels[:1800]).save(tmp_path / "old")
+    record = fastcbm.Classifier(init=tmp_path / "old").fit(texts, labels).model.training
+    assert record.valid_texts > 150
+    assert record.valid_score < 0.45

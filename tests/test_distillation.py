@@ -1,5 +1,7 @@
 """Learning from a teacher: here a tiny BERT that the tests train to read colours."""
 
+import json
+import shutil
 import sys
 
 import numpy as np
@@ -149,3 +151,36 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(FastcbmError, match=r'pip install "\.\[distil\]"'):
         fastcbm.Classifier(teacher="any").fit(CORPUS)
+
+
+def changed_copy(teachers, tmp_path, file, **changes):
+    folder = shutil.copytree(teachers / "classifier", tmp_path / "changed")
+    (folder / file).write_text(json.dumps(json.loads((folder / file).read_text()) | changes))
+    return folder
+
+
+def test_the_cache_follows_all_that_decides_the_outputs(teachers, tmp_path):
+    def identity(folder):
+        return Teacher(str(folder), torch.device("cpu")).identity
+
+    cased = changed_copy(teachers, tmp_path, "tokenizer_config.json", do_lower_case=False)
+    assert identity(cased) != identity(teachers / "classifier")
+    assert identity(teachers / "encoder") == identity(teachers / "encoder")
+
+
+@pytest.mark.parametrize(
+    ("names", "removed", "message"),
+    [
+        ("abcd", "none", "plain encoder"),
+        ("aab", "none", "name of its own"),
+        ("abc", "token*", "no tokenizer"),
+    ],
+)
+def test_a_broken_teacher_labels_nothing(teachers, tmp_path, names, removed, message):
+    folder = changed_copy(
+        teachers, tmp_path, "config.json", id2label=dict(enumerate(names)), label2id=None
+    )
+    for path in folder.glob(removed):
+        path.unlink()
+    with pytest.raises(InputError, match=message):
+        fastcbm.Classifier(teacher=folder).fit(CORPUS)

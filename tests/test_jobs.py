@@ -11,6 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 from files import load, save
 
@@ -297,3 +298,23 @@ def test_a_log_gets_plain_lines_of_progress(label, rows, monkeypatch, capsys):
     assert shares[0] < 30
     assert shown[-1].startswith("100.0%: 540 records, ")
     assert shown[-1].endswith("a second, 0:00:00 left")
+
+
+def test_shards_share_their_columns(label):
+    save(
+        "in.jsonl",
+        [{"id": 1, "text": "a", "note": "x"}] * 9 + [{"text": "b", "id": 2, "note": None}] * 30,
+    )
+    for index in 0, 1:
+        label("in.jsonl", f"{index}.csv", shard=Shard(index, 2))
+        label("in.jsonl", f"{index}.parquet", shard=Shard(index, 2))
+    assert list(load("0.csv")[0]) == list(load("1.csv")[0])
+    assert pq.read_schema("0.parquet") == pq.read_schema("1.parquet")
+
+
+def test_a_run_that_was_to_overwrite_resumes_without_the_flag(label, rows):
+    Path("out.jsonl").write_text("older")
+    stopped(label, save("in.jsonl", rows), "out.jsonl")
+    assert Path("out.jsonl").read_text() == "older"
+    label("in.jsonl", "out.jsonl", resume=True, overwrite=False)
+    assert len(load("out.jsonl")) == len(rows)

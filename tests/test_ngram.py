@@ -59,6 +59,14 @@ def test_texts_are_as_alike_as_their_tf_idf_vectors(training, others):
     np.testing.assert_allclose((ours @ ours.T).toarray(), expected @ expected.T, atol=3e-3)
 
 
+def test_a_long_text_is_counted_as_a_short_one_is():
+    text = " ".join(f"w{n % 3000}" for n in range(9000))
+    keys, idf = ngram_features.choose_features([[text]], None, 1)
+    terms = term_matrix(*_C.NgramVectoriser(keys, idf).apply(SPLITTER, (text,), 1), len(keys))
+    weights = 1 + np.log(sorted(features(text).values()))
+    np.testing.assert_allclose(np.sort(terms.data), weights / np.linalg.norm(weights), atol=2e-4)
+
+
 def test_margins_are_the_weights_times_the_features(example):
     labels = [index % 19 for index in range(len(example[0]))]
     model = ngram_only(example[0], labels).model.ngrams
@@ -68,9 +76,7 @@ def test_margins_are_the_weights_times_the_features(example):
     margins = model.margins(texts, threads=2)
     expected = term_matrix(*terms, len(model.keys)) @ weights + model.bias
     np.testing.assert_allclose(margins.values, expected, atol=2e-3)
-    assert margins.familiarity[:20].max() == 1
-    assert margins.familiarity[-2] == 0
-    assert np.isnan(margins.familiarity[-1])
+    assert margins.known_words[-2:].tolist() == [0, -1]
     alone = np.concatenate([pickle.loads(pickle.dumps(model)).margins([t]).values for t in texts])
     assert alone.tobytes() == margins.values.tobytes()
 
@@ -177,3 +183,24 @@ def test_the_commands_need_no_network_for_it(run):
         None,
     ]
     assert json.loads(run("info", "-m", "model.fcbm", "--json").stdout)["network"] is None
+
+
+@pytest.mark.parametrize("rows", [400, 4000])
+def test_balanced_weights_find_the_rare_class(rows):
+    def data(count, seed):
+        rng = np.random.default_rng(seed)
+        rare = rng.random(count) < 0.05
+        words = rng.integers(300, size=(count, 20)) + 60 * rare[:, None]
+        return [" ".join(map(str, text)) for text in words], rare
+
+    texts, rare = data(4000, 1)
+    found = ngram_only(*data(rows, 0), class_weights="balanced").predict(texts)
+    assert found[rare].mean() > 0.6
+    assert found[~rare].mean() < 0.3
+
+
+def test_a_run_with_no_network_leaves_another_s_checkpoint_alone(run, tmp_path):
+    (state := tmp_path / "model.fcbm.checkpoint" / "state.safetensors").parent.mkdir()
+    state.touch()
+    assert "other data or settings" in run("train", "--arch", "ngram", "--resume", status=2).stderr
+    assert state.exists()

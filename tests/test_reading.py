@@ -123,14 +123,26 @@ def test_a_record_is_not_taken_for_a_header():
 
 
 def test_one_column_keeps_its_commas():
-    assert texts(put("a.csv", 'text\nyes, please; now\n"a,\nb"\n')) == ["yes, please; now", "a,\nb"]
+    assert texts(put("a.csv", 'text\nyes, please; now\n"a,\nb"\n""\n')) == [
+        "yes, please; now",
+        "a,\nb",
+        "",
+    ]
 
 
-@pytest.mark.parametrize("before", [0, 20_000])
-def test_bare_quotes_in_a_tsv_are_text(before):
-    bare = ['"Never closed', "between", 'closed here"', '"Hi" she said', 'a 5" disk', '"']
+@pytest.mark.parametrize(("before", "first"), [(0, 0), (20_000, 3)])
+def test_bare_quotes_in_a_tsv_are_text(before, first):
+    bare = ['"Never closed', "between", 'closed here"', '"Hi" she said', 'a 5" disk', '"'][first:]
     lines = "".join(f"ham\t{text}\n" for text in ["filler"] * before + bare)
     assert texts(put("a.tsv", "label\ttext\n" + lines))[before:] == bare
+
+
+def test_a_tsv_that_reads_two_ways_is_refused():
+    put("a.tsv", 'id\ttext\n1\t"Dear team,\n\n\tmy card"\n')
+    with pytest.raises(InputError, match=r"line 2: .*--quote none"):
+        texts("a.tsv")
+    assert texts("a.tsv", quote='"') == ["Dear team,\n\n\tmy card"]
+    assert texts("a.tsv", quote="none") == ['"Dear team,', 'my card"']
 
 
 def test_a_tsv_with_bare_quotes_keeps_those_around_a_text():
@@ -189,7 +201,12 @@ def test_a_nested_field(name):
 
 def test_the_start_decides_where_the_name_does_not():
     lines = "".join(json.dumps(row) + "\n" for row in ROWS)
-    for name, content in ("a.json", lines), ("a", lines), ("a.txt", delimited("\t")):
+    for name, content in (
+        ("a.json", lines),
+        ("a", lines),
+        ("a.txt", delimited("\t")),
+        ("a.txt", CSV),
+    ):
         assert pairs(put(name, content)) == PAIRS
     assert pairs(put("a.data", CSV), format="csv") == PAIRS
 
@@ -257,13 +274,14 @@ def test_a_truncated_file_is_an_error_even_with_rejects(name, lost):
         ("a.csv", b"a,b,c", "it has 3 cells"),
         ("a.csv", b'"never closed,x', "a quoted cell"),
         ("a.csv", b'"caf\xe9\nau lait",x', "not UTF-8"),
+        ("a.csv", b'"He said "no"\nsecond\nthird",x', "a quoted cell"),
         ("a.csv", b"x" * 400_000, "longer than"),
         ("a.jsonl", b'{"text": "cut', "not valid JSON"),
         ("a.jsonl", b'{"text": "a", "other": "caf\xe9"}', "not UTF-8"),
         ("a.jsonl", b'{"text": {}, "label": "x"}', "must be a string"),
         ("a.jsonl", b"x" * 400_000, "longer than"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_bad_record_stops_the_run_or_is_set_aside_alone(monkeypatch, name, bad, reason):
     for module in streams, csv_rows:
@@ -325,3 +343,29 @@ def test_train_and_evaluate_read_them_too(run, example, tmp_path):
     assert json.loads((tmp_path / "bad.jsonl").read_text())["record"] == "one,too,many"
     figures = json.loads(run("evaluate", *options, "/dev/null", "--json").stdout)
     assert (figures["records"], figures["rejected"]) == (270, 1)
+
+
+def test_what_was_cut_off_or_cannot_be_read_is_refused():
+    for name, content, message in [
+        ("a.csv", "id,text,note\n1,whole,x\n2,cut sho", "line 3: the file ends"),
+        ("a.jsonl.gz", "", "cut short"),
+        ("a.jsonl.bz2", "BZh", r"no \.bz2 format"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            texts(put(name, content))
+    with pytest.raises(InputError, match="--skip-rows 1"):
+        texts(put("a.csv", "Survey,,\nid,comment,x\n1,a,b\n"), text_fields=("2",))
+
+
+def test_cells_come_as_the_sheet_shows_them():
+    book = openpyxl.Workbook()
+    for value in "text", "img_x1080_a.png", 7, "=A2":
+        book.active.append([value])
+    book.active["A3"].number_format = "000"
+    book.save("a.xlsx")
+    assert texts("a.xlsx") == ["img_x1080_a.png", "007", "=A2"]
+
+
+def test_a_hive_partition_is_a_column():
+    pq.write_to_dataset(pa.Table.from_pylist(ROWS), "hive", partition_cols=["label"])
+    assert sorted(pairs("hive")) == sorted(PAIRS)

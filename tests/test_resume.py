@@ -66,7 +66,7 @@ def test_a_killed_run_resumes_to_the_same_bytes(run, arguments, unbroken, tmp_pa
     assert (
         "other data or settings" in run(*arguments, "--resume", "--batch-size", 9, status=2).stderr
     )
-    assert "Resuming after step 23" in run(*arguments, "--resume").stderr
+    assert "Resuming after step 25" in run(*arguments, "--resume").stderr
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"model.fcbm": unbroken}
 
 
@@ -127,14 +127,14 @@ def test_gloo_s_threads_end_with_the_job_though_its_trainer_lives_on(arguments, 
 def test_two_gloo_processes_train_the_model_that_one_does(
     run, arguments, model_path, example, tmp_path
 ):
-    arguments = [*arguments, "--batch-size", "49"]  # The last batch has one text for two ranks.
+    arguments = [*arguments, "--batch-size", "257"]  # The last batch has one text for two ranks.
     run(*arguments, "-o", "one.fcbm", env=RANK_ENVIRONMENT)
     result = torchrun(tmp_path, "-m", "fastcbm", *arguments, "-o", "two.fcbm")
     assert result.stderr.count("Epoch  1") == 1
 
     paths = model_path, tmp_path / "one.fcbm", tmp_path / "two.fcbm"
     start, one, two = (fastcbm.load(path, precision="fp32") for path in paths)
-    assert one.model.training.train_texts % 49 == 1
+    assert one.model.training.train_texts == 258
     start, one, two = (model.predict_proba(example[0]) for model in (start, one, two))
     assert np.abs(one - start).max() > 0.05
     np.testing.assert_allclose(two, one, atol=2e-3)

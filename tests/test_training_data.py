@@ -61,7 +61,6 @@ def test_labels_come_back_as_typed(fit, tmp_path, labels, classes):
         (np.eye(3), None, {}, r"shape \(3, 3\)"),
         (["a", "b"], None, {"batch_size": 4.0}, "whole number"),
         (["a", "b"], None, {"embeddings": None}, "a name or a path"),
-        (["a", "b"], None, {"init": "model.fcbm"}, "its own embeddings"),
         (["a", "b"], ["x"], {}, "fewer texts than labels"),
         (["a", "b"], "xy", {}, "must be a list"),
         (["a", "b"], None, {"epochs": 0}, "epochs must be at least 1"),
@@ -91,7 +90,7 @@ def test_validation_rows_change_neither_the_task_nor_the_classes(tiny):
     classifier = fastcbm.Classifier(**tiny | {"epochs": 1})
     classifier.fit(["a", "b"], [1, 2], valid=(["c", "d", "e"], [["1"], "2", "x"]))
     assert (classifier.model.task, classifier.classes_.tolist()) == ("classification", [1, 2])
-    with pytest.raises(InputError, match="validation data is empty"):
+    with pytest.raises(InputError, match=r"none of the labels to be learnt \(x, y\)"):
         classifier.fit(["a", "b"], ["x", "y"], valid=(["c", "d"], [0, 1]))
 
 

@@ -14,7 +14,8 @@ from synthetic import COLOURS, keyword_texts
 
 import fastcbm
 from fastcbm.errors import InputError
-from fastcbm.records import xlsx
+from fastcbm.jobs.job import Watcher
+from fastcbm.records import xlsx_writer
 
 KINDS = ["jsonl", "json", "csv", "tsv", "parquet", "xlsx"]
 TEXTS = ["Where is my parcel?", 'Charged "twice",\nagain é', None]
@@ -137,8 +138,11 @@ def test_a_workbook_keeps_its_dates_and_control_characters(label):
         ("parquet", r'{"text": "\ud83d"}', '"text" has half of a character'),
         ("parquet", '{"text": "b", "id": "x"}', "id"),
         ("parquet", '{"text": "b", "id": 99999999999999999999}', '"id"'),
+        ("parquet", '{"text": "b", "m": {}}', '"m".*no fields'),
+        ("parquet", '{"text": "b", "m": [0.5, true]}', r'"m\[\]".*mixes'),
+        ("parquet", '{"text": "b", "m": [0.5, 9007199254740993]}', "mixes"),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_what_a_format_cannot_hold_is_refused_by_name(label, tmp_path, target, second, message):
     source = lines('{"text": "a", "id": 1}', second, '{"id": 3, "text": "c"}')
@@ -152,7 +156,7 @@ def test_what_a_format_cannot_hold_is_refused_by_name(label, tmp_path, target, s
 
 
 def test_a_full_sheet_is_refused(label, monkeypatch):
-    monkeypatch.setattr(xlsx, "MOST_ROWS", 3)
+    monkeypatch.setattr(xlsx_writer, "MOST_ROWS", 3)
     with pytest.raises(InputError, match="line 3: a sheet holds 3 rows"):
         label(save("in.jsonl", ROWS), "out.xlsx")
 
@@ -251,3 +255,23 @@ def test_filters_in_the_other_tasks(label):
         assert [row["text"] for row in load("out.parquet")] == kept
     with pytest.raises(InputError, match="regression model has no labels"):
         label(source, "out.jsonl", model="scores", top_k=2)
+
+
+def test_large_categories_and_views_pass_a_filter(label):
+    urls = pa.array([f"https://example.com/{n}" for n in range(3000)]).dictionary_encode()
+    texts = pa.array(["", "Where is my parcel?", "You charged me twice"] * 1000, pa.string_view())
+    pq.write_table(pa.table({"url": urls, "text": texts}), "in.parquet")
+    drafted = []
+    watcher = Watcher()
+    watcher.advanced = lambda *_: drafted.append(Path("out.parquet.partial").stat().st_size)
+    label("in.parquet", "out.parquet", watcher, min_score=0)
+    assert drafted[-1] < 1 << 20
+    result = pq.read_table("out.parquet", columns=["url", "text"])
+    assert result.schema == pq.read_schema("in.parquet")
+    assert result.to_pylist() == [row for row in load("in.parquet") if row["text"]]
+
+
+def test_fasttext_lines_can_be_filtered(label):
+    Path("in.txt").write_text("__label__a __label__b Where is my parcel?\n__label__c Refund me\n")
+    label("in.txt", "out.txt", keep=("delivery",))
+    assert Path("out.txt").read_text() == "__label__a __label__b Where is my parcel?\n"

@@ -1,7 +1,5 @@
 #include "text/ngram.h"
 
-#include <cmath>
-
 #include "bindings/strings.h"
 #include "bindings/views.h"
 #include "sparse/linear.h"
@@ -74,17 +72,19 @@ class Scorer {
   }
 
   py::tuple apply(const Splitter& splitter, const py::tuple& strings, int threads) const {
-    py::array_t<float> margins({strings.size(), outputs_}), familiar(strings.size());
-    float *const margin = margins.mutable_data(), *const share = familiar.mutable_data();
+    py::array_t<float> margins({strings.size(), outputs_});
+    py::array_t<int32_t> known_words(strings.size());
+    float* const margin = margins.mutable_data();
+    int32_t* const words = known_words.mutable_data();
     Parts(strings).each<Buffers>(threads, [&](Buffers& own, size_t, size_t index, Text text) {
       const auto features = own.ngrams.of(splitter, text);
-      const float known = table_.weigh(features, own.terms);
-      share[index] = features.empty() ? NAN : known;
+      const int known = table_.weigh(features, own.terms);
+      words[index] = features.empty() ? -1 : known;
       own.sums = bias_;
       sparse::add_margins(weights_, own.terms, own.sums.data());
       std::copy_n(own.sums.data(), outputs_, margin + index * outputs_);
     });
-    return py::make_tuple(margins, familiar);
+    return py::make_tuple(margins, known_words);
   }
 
  private:

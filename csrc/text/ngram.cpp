@@ -13,6 +13,14 @@ namespace {
 constexpr size_t kStemLength = 5;
 constexpr uint64_t kWordSeed = 0xA4093822299F31D0, kEdge = 0x082EFA98EC4E6C89;
 
+constexpr size_t kMostWaiting = 4096;
+
+// What stands alone is punctuation or an ideograph.
+bool is_punctuation(char32_t point) {
+  return describe(point).kind == Kind::kAlone &&
+         (point < 0x3400 || (point >= 0xFE00 && point <= 0xFFFF));
+}
+
 uint64_t pair_key(uint64_t left, uint64_t right) {
   return (std::rotl(left * 0xD6E8FEB86659FD93, 31) ^ right) * 0x9FB21C651E98DF25;
 }
@@ -29,37 +37,47 @@ const auto kFrequencyWeights = [] {
 }  // namespace
 
 std::span<const Ngrams::Feature> Ngrams::of(const Splitter& splitter, Text text) {
-  keys_.clear();
+  features_.clear();
+  seen_.clear();
   uint64_t previous = kEdge;
   splitter.split(text, word_, [&](std::u32string_view word, bool) {
     uint64_t key = hash_of(kWordSeed, word.substr(0, kStemLength));
     if (word.size() >= kStemLength) {
-      keys_.push_back(extend_hash(key, U' '));
+      waiting_.push_back({extend_hash(key, U' '), 1, true});
       key = hash_of(key, word.substr(kStemLength));
     }
-    keys_.push_back(key);
-    keys_.push_back(pair_key(previous, key));
+    waiting_.push_back({key, 1, word.size() > 1 || !is_punctuation(word[0])});
+    waiting_.push_back({pair_key(previous, key), 1, false});
     previous = key;
+    if (waiting_.size() >= kMostWaiting) count();
   });
-  if (keys_.empty()) return {};
-  keys_.push_back(pair_key(previous, kEdge));
+  if (previous == kEdge) return {};
+  waiting_.push_back({pair_key(previous, kEdge), 1, false});
+  count();
+  return features_;
+}
 
-  // A sparse table makes a probe's outcome predictable. A long text's would be too large for that.
-  seen_.assign(std::bit_ceil(keys_.size() * (keys_.size() < 1024 ? 8 : 2)), 0);
-  if (features_.size() < keys_.size()) features_.resize(keys_.size());
-  const size_t mask = seen_.size() - 1;
-  uint32_t distinct = 0;
-  for (const uint64_t key : keys_) {
+void Ngrams::count() {
+  const auto place = [&](uint64_t key) -> uint32_t& {
+    const size_t mask = seen_.size() - 1;
     size_t index = key >> 32 & mask;
     while (seen_[index] && features_[seen_[index] - 1].key != key) index = (index + 1) & mask;
-    if (seen_[index]) {
-      ++features_[seen_[index] - 1].count;
+    return seen_[index];
+  };
+  if (const size_t most = features_.size() + waiting_.size(); seen_.size() < 2 * most) {
+    // A sparse table makes a probe's outcome predictable. A long text's would be too large so.
+    seen_.assign(std::bit_ceil(most * (most < 1024 ? 8 : 2)), 0);
+    for (size_t i = 0; i < features_.size(); ++i) place(features_[i].key) = i + 1;
+  }
+  for (const Feature& feature : waiting_) {
+    if (uint32_t& number = place(feature.key)) {
+      ++features_[number - 1].count;
     } else {
-      features_[distinct] = {key, 1};
-      seen_[index] = ++distinct;
+      features_.push_back(feature);
+      number = features_.size();
     }
   }
-  return {features_.data(), distinct};
+  waiting_.clear();
 }
 
 NgramTable::NgramTable(std::span<const uint64_t> keys, const float* idf, const int32_t* starts)
@@ -74,12 +92,13 @@ NgramTable::NgramTable(std::span<const uint64_t> keys, const float* idf, const i
   }
 }
 
-float NgramTable::weigh(std::span<const Ngrams::Feature> features, std::vector<Term>& terms) const {
+int NgramTable::weigh(std::span<const Ngrams::Feature> features, std::vector<Term>& terms) const {
   // Most slots miss the cache. Asking for all of them first lets the misses overlap.
   for (const auto& feature : features) __builtin_prefetch(&slots_[home(feature.key)]);
   terms.clear();
   float known = 0, unknown = 0;
-  for (const auto& [key, count] : features) {
+  int words = 0;
+  for (const auto& [key, count, is_word] : features) {
     size_t index = home(key);
     while (slots_[index].check != uint32_t(key) && slots_[index].idf != 0)
       index = (index + 1) & (slots_.size() - 1);
@@ -91,12 +110,13 @@ float NgramTable::weigh(std::span<const Ngrams::Feature> features, std::vector<T
     } else {
       terms.push_back({slot.first, slot.count, weight * slot.idf});
       known += terms.back().value * terms.back().value;
+      words += is_word;
     }
   }
   if (terms.empty()) return 0;
   const float total = known + unknown * unknown_idf_ * unknown_idf_, scale = 1 / std::sqrt(total);
   for (Term& term : terms) term.value *= scale;
-  return known / total;
+  return words;
 }
 
 }  // namespace fastcbm::text

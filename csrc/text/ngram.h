@@ -22,14 +22,18 @@ class Ngrams {
   struct Feature {
     uint64_t key;
     uint32_t count;
+    bool is_word;  // Or a stem, but no pair and no punctuation.
   };
 
   // In order of first occurrence. They last until the next call.
   std::span<const Feature> of(const Splitter& splitter, Text text);
 
  private:
+  // Adds the waiting occurrences to the features.
+  void count();
+
   std::u32string word_;
-  std::vector<uint64_t> keys_;
+  std::vector<Feature> waiting_;
   std::vector<uint32_t> seen_;
   std::vector<Feature> features_;
 };
@@ -45,8 +49,8 @@ class NgramTable {
   // `idf` has one more item than `keys`: that of all other features.
   NgramTable(std::span<const uint64_t> keys, const float* idf, const int32_t* starts);
 
-  // Leaves x's known features in `terms`, and returns their share of its squared length.
-  float weigh(std::span<const Ngrams::Feature> features, std::vector<Term>& terms) const;
+  // Leaves x's known features in `terms`, and returns how many of them are words.
+  int weigh(std::span<const Ngrams::Feature> features, std::vector<Term>& terms) const;
 
  private:
   struct Slot {

@@ -10,7 +10,7 @@ from fastcbm.classifier import load
 from fastcbm.config import AnswerSettings
 from fastcbm.errors import InputError
 from fastcbm.jobs.predictions import Predictions
-from fastcbm.records.fields import missing
+from fastcbm.records.fields import descend, find, missing
 from fastcbm.records.reader import clean_text
 
 
@@ -37,16 +37,18 @@ class BatchClassifier:
 
         is_arrow = isinstance(batch, pa.Table)
         names = batch.column_names if is_arrow else list(batch.keys())
+        columns = []
         for name in self._fields:
-            if name not in names:
+            if not (field := find(name, names, nested=True)):
                 raise InputError(missing("The batch", "column", name, names, "text_field"))
+            column = batch[names[field.column]]
+            columns.append(
+                descend(column.to_pylist() if is_arrow else column.tolist(), field.inside)
+            )
         if taken := set(names) & set(self._predictions.examples):
             raise InputError(
                 f'The batch already has "{min(taken)}". Give `answers` another prefix.'
             )
-        columns = [
-            batch[name].to_pylist() if is_arrow else batch[name].tolist() for name in self._fields
-        ]
         texts = ["\n".join(map(clean_text, parts)) for parts in zip(*columns, strict=True)]
         added, kept, _ = self._predictions.of(self._engine.score(texts))
         if is_arrow:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, islice
 from pathlib import Path
 
 from fastcbm.errors import FastcbmError, InputError
@@ -12,11 +12,11 @@ from fastcbm.jobs.job import Job, Tally, Watcher
 from fastcbm.jobs.journal import Journal, Progress
 from fastcbm.jobs.sink import Sink
 from fastcbm.jobs.start import check_paths, find_progress
-from fastcbm.records.batch import Position, Records, Request, Source
+from fastcbm.records.batch import BadRecord, Position, Records, Request, Source
 from fastcbm.records.files import is_stream
 from fastcbm.records.output import Output, beside
 from fastcbm.records.reader import read_source
-from fastcbm.records.sources import find_sources, shard_of
+from fastcbm.records.sources import UNSPLIT, find_sources, shard_of
 from fastcbm.runtime.engine import Engine
 from fastcbm.runtime.scores import Scores
 
@@ -38,17 +38,16 @@ def classify_files(
     check_paths(job, sources, resume, overwrite)
     own = shard_of(sources, job.shard, job.reading) if job.shard else sources
     if own[0].stop == 0:
-        watcher.note(
-            "This shard has no records. Compressed files, xlsx and JSON arrays are not split."
-        )
+        watcher.note(f"This shard has no records. {UNSPLIT}")
     resumable = not is_stream(job.output) and all(source.size is not None for source in sources)
     identity = job.identity(engine.model, engine.settings, sources) if resumable else {}
-    return classify_sources(engine, job, own, identity, watcher, resume, overwrite)
+    return classify_sources(engine, job, sources[0], own, identity, watcher, resume, overwrite)
 
 
 def classify_sources(
     engine: Engine,
     job: Job,
+    first: Source,
     sources: Sequence[Source],
     identity: dict[str, str],
     watcher: Watcher,
@@ -56,15 +55,18 @@ def classify_sources(
     overwrite: bool,
     wait: bool = False,
 ) -> Tally:
-    """Without an `identity` no progress is kept. `wait` outwaits another run on this output."""
-    sink = Sink(engine.model, job, sources[0])
-    progress = Progress(identity, engine.precision, engine.batch_bytes)
+    """`sources` are a shard of those that begin with `first`.
+
+    Without an `identity` no progress is kept. `wait` outwaits another run on this output.
+    """
+    sink = Sink(engine.model, job, first)
+    progress = Progress(identity, engine.precision, engine.batch_bytes, overwrite)
     with ExitStack() as files:
         journal = None if is_stream(job.output) else Journal(job.output)
         if journal:
             files.enter_context(journal.locked(wait))
             if earlier := find_progress(journal, job, progress, engine.settings, resume, overwrite):
-                progress = earlier
+                progress = replace(earlier, overwrite=overwrite or earlier.overwrite)
                 watcher.resumed(progress.tally, progress.done, progress.precision)
         if progress.renames is None:
             if progress.precision != engine.precision:
@@ -73,7 +75,7 @@ def classify_sources(
                 )
             run = _Run(job, sink, journal if identity else None, progress, files)
             progress = run.complete(engine, sources, watcher)
-        _publish(job, journal, progress, overwrite)
+        _publish(job, journal, progress)
     return progress.tally
 
 
@@ -106,7 +108,7 @@ class _Run:
             with suppress(OSError):  # On a full disk the last commit stands.
                 self._commit()
             kept = f"{self._progress.tally.read:,} records are done. To go on, add --resume"
-            if isinstance(error, InputError):
+            if isinstance(error, BadRecord):
                 raise InputError(f"{error} {kept} and --rejects FILE.") from None
             if isinstance(error, OSError):
                 raise FastcbmError(f"{error}. To go on, add --resume.") from None
@@ -132,6 +134,10 @@ class _Run:
         def score(engine: Engine, item: tuple[int, Records]) -> tuple[int, Records, Scores]:
             return *item, engine.score(item[1].texts)
 
+        if start.position is None and sources[0] != self._sink.first:
+            # Every shard takes its columns from where one run would.
+            for records in islice(read_source(self._sink.first, replace(request, lenient=True)), 1):
+                self._outputs[0].write(self._sink.writer.begin(records.rows))
         committed = time.monotonic()
         with closing(engine.stream(score, batches())) as scored:
             for index, records, scores in scored:
@@ -149,6 +155,7 @@ class _Run:
                     tally=self._progress.tally + tally,
                     output_bytes=self._outputs[0].size,
                     rejects_bytes=self._outputs[1].size if job.rejects else 0,
+                    rejects_name=job.rejects.name if job.rejects else "",
                     writer=dict(self._sink.writer.state),
                 )
                 if self._journal and time.monotonic() - committed >= COMMIT_SECONDS:
@@ -182,13 +189,13 @@ class _Run:
                 output.partial.unlink(missing_ok=True)
 
 
-def _publish(job: Job, journal: Journal | None, progress: Progress, overwrite: bool) -> None:
+def _publish(job: Job, journal: Journal | None, progress: Progress) -> None:
     """The output takes its name last. A run that was killed in here does the rest when resumed."""
     for whole, path in (map(Path, pair) for pair in progress.renames or []):
         if not whole.exists():
             continue
         if path.exists():
-            if not overwrite:
+            if not progress.overwrite:
                 raise InputError(
                     f"{path} appeared during the run and was kept. The result is in {whole}."
                 )

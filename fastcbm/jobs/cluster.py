@@ -19,7 +19,7 @@ from fastcbm.jobs.job import Job, Tally, Watcher
 from fastcbm.jobs.parts import PartFolder, count_attempt
 from fastcbm.jobs.sink import Sink
 from fastcbm.records.batch import Source
-from fastcbm.records.sources import cut_into_parts, find_sources, shard_of
+from fastcbm.records.sources import UNSPLIT, cut_into_parts, find_sources, shard_of
 from fastcbm.runtime.engine import Engine
 from fastcbm.runtime.model import Model
 from fastcbm.runtime.network import resolve_precision
@@ -35,6 +35,7 @@ LEAST_PART_BYTES, MOST_PART_BYTES = 1 << 18, 64 << 20
 class Worker:
     model: Model
     running: RunSettings
+    first: Source
     parts: list[tuple[Job, list[Source]]]
     identity: dict[str, str]
     engine: Engine | None = None
@@ -56,7 +57,15 @@ class Worker:
             self.engine = self.engine or Engine(self.model, self.running)
             # A worker that Ray has given up for dead may still hold the part.
             tally = classify_sources(
-                self.engine, job, sources, self.identity, Watcher(), True, False, wait=True
+                self.engine,
+                job,
+                self.first,
+                sources,
+                self.identity,
+                Watcher(),
+                True,
+                False,
+                wait=True,
             )
         except (FastcbmError, OSError) as error:
             return {"error": [str(error)], "of_input": [isinstance(error, InputError)]}
@@ -103,7 +112,8 @@ def classify_on_ray(
     )
     if any(source.size is None for source in sources):
         raise InputError("--ray needs files that its workers can open, not a pipe.")
-    Sink(model, job, sources[0])  # Refuses here what every worker would.
+    first = sources[0]
+    Sink(model, job, first)  # Refuses here what every worker would.
     folder = PartFolder(job, sources)
     identity = job.identity(model, running, sources)
     sources = shard_of(sources, job.shard, job.reading) if job.shard else sources
@@ -124,6 +134,8 @@ def classify_on_ray(
                 identity, resolve_precision(model, running, on_gpu), part_bytes
             )
             cuts = cut_into_parts(sources, plan.part_bytes, job.reading)
+            if len(cuts) < workers and max(source.length for source in sources) > MOST_PART_BYTES:
+                watcher.note(f"Only {len(cuts)} of {workers} workers have work. {UNSPLIT}")
             parts = [(folder.part_job(index), own) for index, own in enumerate(cuts)]
             running = replace(
                 running,
@@ -136,7 +148,7 @@ def classify_on_ray(
                 .materialize()
                 .map_batches(
                     Worker,
-                    fn_constructor_args=(model, running, parts, identity),
+                    fn_constructor_args=(model, running, first, parts, identity),
                     batch_size=1,
                     # No upper limit but the work, so that a cluster that grows is used.
                     compute=ray.data.ActorPoolStrategy(

@@ -23,12 +23,14 @@ class Progress:
     identity: dict[str, str]
     precision: Precision
     batch_bytes: int
+    overwrite: bool
     source: int = 0
     position: tuple[int, int] | None = None
     done: float | None = 0
     tally: Tally = field(default_factory=Tally)
     output_bytes: int = 0
     rejects_bytes: int = 0
+    rejects_name: str = ""
     writer: dict[str, Any] = field(default_factory=dict)
     renames: list[tuple[str, str]] | None = None
     """Once all is written: the files that have yet to take their names."""

@@ -15,8 +15,8 @@ from fastcbm.jobs.sink import output_format
 from fastcbm.jobs.start import AFRESH, changes, check_outside_inputs
 from fastcbm.records.batch import Source
 from fastcbm.records.files import atomic_path, check_writable, is_stream
-from fastcbm.records.formats import COMPRESSIONS
 from fastcbm.records.output import beside, compressor
+from fastcbm.records.streams import COMPRESSIONS
 
 _PLAN, _FINISHED = ".plan", "_SUCCESS"
 _OURS = re.compile(r"\.?part-\d{6}\..*|\.plan.*|_SUCCESS")

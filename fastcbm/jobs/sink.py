@@ -8,8 +8,9 @@ from fastcbm.jobs.job import Job, Tally
 from fastcbm.jobs.predictions import Predictions
 from fastcbm.records.batch import Records, Source, picked
 from fastcbm.records.files import is_stream
-from fastcbm.records.formats import COMPRESSIONS, named_format, writer_of
+from fastcbm.records.formats import named_format, writer_of
 from fastcbm.records.rejects import reject_lines
+from fastcbm.records.streams import COMPRESSIONS
 from fastcbm.records.writer import Added, Writer
 from fastcbm.runtime.model import Model
 from fastcbm.runtime.scores import Scores
@@ -33,7 +34,7 @@ class Sink:
             raise InputError(
                 f"{format} is written to a plain file. Name one, such as out.{format}."
             )
-        self._lenient = job.rejects is not None
+        self.first, self._lenient = first, job.rejects is not None
         self._predictions = Predictions(model, job.answers, kind.flat)
         self.writer: Writer = kind(self._predictions.examples, job.raw_cells)
 

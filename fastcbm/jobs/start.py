@@ -61,13 +61,11 @@ def find_progress(
     ):
         earlier = None
     if earlier:
-        if change := _change(earlier, fresh, settings):
+        if change := _change(earlier, fresh, job, settings):
             raise InputError(f"Cannot resume {job.output}: {change}. {AFRESH}")
-        if earlier.tally.rejected and not job.rejects:
-            raise InputError(f"Cannot resume {job.output} without the same --rejects. {AFRESH}")
     elif job.output.exists():
         earlier = journal.receipt()
-        change = _change(earlier, fresh, settings) if earlier else "it is not from this job"
+        change = _change(earlier, fresh, job, settings) if earlier else "it is not from this job"
         if not change:
             return earlier
         if not overwrite:
@@ -75,11 +73,13 @@ def find_progress(
         earlier = None
     if not (earlier and earlier.renames):
         for path in filter(None, [job.output, job.rejects]):
-            check_writable(path, overwrite)
+            check_writable(path, overwrite or bool(earlier and earlier.overwrite))
     return earlier
 
 
-def _change(earlier: Progress, fresh: Progress, settings: RunSettings) -> str | None:
+def _change(earlier: Progress, fresh: Progress, job: Job, settings: RunSettings) -> str | None:
+    if earlier.tally.rejected and earlier.rejects_name != (job.rejects and job.rejects.name):
+        return f"its rejects went to {earlier.rejects_name}"
     wanted = "auto" if settings.precision == "auto" else fresh.precision
     return changes(earlier.identity, fresh.identity, earlier.precision, wanted)
 

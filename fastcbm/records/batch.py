@@ -35,6 +35,8 @@ class Source:
     """None for a pipe."""
     start: int = 0
     stop: float = math.inf
+    partitions: tuple[tuple[str, str | None], ...] = ()
+    """Columns that its folders' names hold."""
 
     @property
     def name(self) -> str:
@@ -75,6 +77,10 @@ class Request:
                 raise InputError(
                     f'{where} already has "{name}". Give the new fields other names with --prefix.'
                 )
+
+
+class BadRecord(InputError):
+    """One that could be set aside as a reject."""
 
 
 class Reject(NamedTuple):
@@ -150,8 +156,8 @@ class Records:
         shifted = f" from byte {self.counted_from:,}" if self.counted_from else ""
         return f"{self.source.name}, {self.unit} {number}{shifted}"
 
-    def error(self, reject: Reject) -> InputError:
-        return InputError(f"{self.place(reject.number)}: {reject.reason}.")
+    def error(self, reject: Reject) -> "BadRecord":
+        return BadRecord(f"{self.place(reject.number)}: {reject.reason}.")
 
     def rejected(self, place: int, reason: str) -> Reject:
         one = self.rows.take([place])

@@ -9,7 +9,7 @@ from itertools import islice
 from fastcbm.errors import InputError
 from fastcbm.records import fields
 from fastcbm.records.batch import MAX_RECORD_BYTES, NOT_UTF8, TOO_LONG, Position, Reject, Request
-from fastcbm.records.layout import SAMPLE_ROWS, Row, is_empty
+from fastcbm.records.layout import SAMPLE_ROWS, Row, is_empty, usual_width
 from fastcbm.records.line_batches import BYTE_ORDER_MARK, shown
 from fastcbm.records.streams import Chunk
 
@@ -23,8 +23,13 @@ class Dialect:
     delimiter: str
     quote: str | None
     skips_spaces: bool = False
-    guarded_width: int = 0
-    """In a TSV, whose quotes may be mere text: the number of its columns."""
+    width: int = 0
+    guarded: bool = False
+    """For a TSV that has not shown whether its quotes are mere text."""
+
+
+class _Ambiguous(InputError):
+    pass
 
 
 class RowReader:
@@ -46,7 +51,7 @@ class RowReader:
 
     def __iter__(self) -> Iterator[Row | Reject]:
         """Empty rows too, so that the caller can hand on what it has before the reader waits."""
-        guarded = self._dialect.guarded_width
+        guarded = self._dialect.guarded
         while (line := self._peek()) is not None:
             number, self._taken, self._record_start = self.number + 1, [], self.offset
             if isinstance(line, int):
@@ -58,6 +63,8 @@ class RowReader:
                 cells = self._guarded_row() if guarded and b'"' in line else next(self._parse)
             except UnicodeDecodeError:
                 yield self._refuse(number, NOT_UTF8, whole=True)
+            except _Ambiguous as error:
+                yield Reject(number, str(error), self.record)
             except (csv.Error, InputError) as error:
                 quoted = f"a quoted cell does not end as it should ({error}). {_QUOTE_ADVICE}"
                 yield self._refuse(number, TOO_LONG if "limit" in str(error) else quoted, False)
@@ -67,6 +74,10 @@ class RowReader:
     @property
     def record(self) -> str:
         return shown(b"".join(self._taken)).rstrip("\r\n")
+
+    @property
+    def ends_in_mid_line(self) -> bool:
+        return not self._taken[-1].endswith((b"\n", b"\r"))
 
     def _parser(self, lines: Iterable[str]) -> Iterator[list[str]]:
         dialect = self._dialect
@@ -113,29 +124,49 @@ class RowReader:
             except (csv.Error, InputError):
                 whole = False
         self._put_back(len(self._taken) if whole else 1)
+        quote, delimiter = (
+            mark.encode(errors="surrogatepass")
+            for mark in (self._dialect.quote or "", self._dialect.delimiter)
+        )
+        # Lines that are no rows by themselves, or close the quote, are the rest of this record.
+        is_open = bool(quote) and not whole and self._taken[0].count(quote) % 2 == 1
+        while (
+            is_open
+            and isinstance(line := self._peek(), bytes)
+            and self.offset - self._record_start < MAX_RECORD_BYTES
+        ):
+            is_open = line.count(quote) % 2 == 0
+            if is_open and line.count(delimiter) >= self._dialect.width - 1:
+                break
+            self._next_line("replace")
         return Reject(number, reason, self.record)
 
     def _guarded_row(self) -> list[str]:
-        """A line that has all its cells is a row of its own, unless its quoting says otherwise."""
-        line, width = self._next_line() or "", self._dialect.guarded_width
-        bare = line.rstrip("\r\n").split("\t")
-        if len(bare) == width:
-            try:
-                if len(cells := next(self._parser([line]))) == width:
-                    self.met_needed_quotes |= any(c.startswith('"') and '""' in c[1:] for c in bare)
-                    self.met_bare_quotes |= any('"' in c and not c.startswith('"') for c in bare)
-                    return cells
-            except csv.Error as error:
-                following = self._peek()
-                goes_on = isinstance(following, bytes) and (
-                    width == 1 or following.count(b"\t") < width - 1
-                )
-                if not ("end of data" in str(error) and goes_on):
-                    self.met_bare_quotes = True
-                    return bare
+        """The row as quoted or as bare, whichever has all its cells."""
+        width, bare = self._dialect.width, (self._next_line() or "").rstrip("\r\n").split("\t")
         self._put_back(0)
-        cells = next(self._parse)
-        self.met_needed_quotes |= len(self._taken) > 1
+        try:
+            cells = next(self._parse)
+        except (csv.Error, InputError, UnicodeDecodeError):
+            if len(bare) != width:
+                raise
+            cells = []
+        if len(bare) == width != len(cells):
+            self._put_back(1)
+            self.met_bare_quotes = True
+            return bare
+        lines = [line for line in self._taken if line.strip()]
+        if len(lines) > 1 and all(line.count(b"\t") == width - 1 for line in lines):
+            raise _Ambiguous(
+                "its quote may start a cell of several lines, or be mere text. "
+                "Say which with --quote '\"' or --quote none"
+            )
+        self.met_bare_quotes |= len(bare) == width and any(
+            '"' in c and c[0] != '"' for c in bare if c
+        )
+        self.met_needed_quotes |= (
+            len(bare) != width or len(lines) > 1 or any('""' in c[1:-1] for c in bare)
+        )
         return cells
 
 
@@ -150,6 +181,12 @@ def _sample(reader: RowReader) -> list[Row]:
         elif not is_empty(row[1]):
             rows.append(row)
     return rows[:SAMPLE_ROWS]
+
+
+def _evenness(rows: list[Row]) -> float:
+    """The share of the rows that have the usual number of cells, if that is more than one."""
+    width = usual_width(rows)
+    return sum(len(cells) == width > 1 for _, cells in rows) / len(rows)
 
 
 def find_dialect(
@@ -172,8 +209,7 @@ def find_dialect(
         dialect, rows, _ = trial
         if not rows:
             return ()
-        first = rows[0][1]
-        even = sum(len(cells) == len(first) > 1 for _, cells in rows) / len(rows)
+        first, even = rows[0][1], _evenness(rows)
         below_a_title = any(names_text(cells) for _, cells in rows[:20])
         return names_text(first), round(even, 1), below_a_title, dialect.delimiter == usual
 
@@ -192,13 +228,19 @@ def find_dialect(
             raise InputError(f"{where}, line {flaw.number}: {flaw.reason}.")
         return dialect, rows
     first = rows[0][1]
-    if len(first) == 1 and not settings.delimiter and dialect.delimiter != "\t":
+    dialect = replace(dialect, width=usual_width(rows) if settings.header is False else len(first))
+    if dialect.width == 1 and not settings.delimiter and dialect.delimiter != "\t":
         if fields.find(settings.text_fields[0], first) or settings.header is False:
             dialect = replace(dialect, delimiter=ONE_COLUMN)
     elif dialect.delimiter == "\t" and not settings.quote:
-        dialect, _, reader = tried(replace(dialect, guarded_width=len(first)))
-        if reader.met_bare_quotes and not reader.met_needed_quotes:
-            dialect = Dialect("\t", None)
+        dialect, _, reader = tried(replace(dialect, guarded=True))
+        if reader.met_bare_quotes != reader.met_needed_quotes:
+            dialect = replace(
+                dialect, guarded=False, quote=None if reader.met_bare_quotes else quote
+            )
     elif all(cell.startswith(" ") for _, cells in rows[:2] for cell in cells[1:2]):
         dialect = replace(dialect, skips_spaces=True)
-    return tried(dialect)[:2]
+    dialect, rows, reader = tried(dialect)
+    if not rows and (flaw := reader.first_flaw):
+        raise InputError(f"{where}, line {flaw.number}: {flaw.reason}.")
+    return dialect, rows

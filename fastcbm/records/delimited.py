@@ -72,8 +72,14 @@ def _batches(
             first = reader.offset
         elif isinstance(row, Reject):
             rejects.append(row)
-        elif row[0] > layout.header_number and "".join(row[1]).strip():
+        elif row[0] > layout.header_number and _is_record(row[1], width):
             try:
+                if (
+                    len(row[1]) < width
+                    and reader.ends_in_mid_line
+                    and any(layout.header[len(row[1]) :])
+                ):
+                    raise InputError(f"the file ends after {len(row[1])} of its {width} cells")
                 cells.append(row[1] if len(row[1]) == width else layout.fitted(row[1], ""))
                 numbers.append(row[0])
             except InputError as error:
@@ -85,6 +91,11 @@ def _batches(
             yield batch()
             cells, numbers, rejects, first = [], [], [], began
     yield batch()
+
+
+def _is_record(cells: Sequence[str], width: int) -> bool:
+    """Not an empty row. But in a single column, `""` is how an empty text is written."""
+    return bool("".join(cells).strip()) or (width == 1 and cells == [""])
 
 
 def _inert(text: str) -> str:

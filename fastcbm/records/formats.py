@@ -1,16 +1,15 @@
 """Which format a name or a first line stands for, and what reads and writes each."""
 
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from fastcbm.config import Format, OutputFormat, ReadSettings
 from fastcbm.errors import InputError
 from fastcbm.records.fields import find
 from fastcbm.records.line_batches import BYTE_ORDER_MARK
-from fastcbm.records.streams import Stream
+from fastcbm.records.streams import COMPRESSIONS, Stream
 
-COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
 BY_EXTENSION: dict[str, OutputFormat] = {
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
@@ -21,31 +20,32 @@ BY_EXTENSION: dict[str, OutputFormat] = {
     ".parquet": "parquet",
     ".pq": "parquet",
     ".xlsx": "xlsx",
-    ".xlsm": "xlsx",
     ".txt": "lines",
 }
-_OTHER_SPREADSHEETS = (".xls", ".xlsb", ".ods", ".numbers")
+_INSTEAD = (
+    dict.fromkeys([".xls", ".xlsb", ".xlsm", ".ods", ".numbers"], ".xlsx or .csv")
+    | dict.fromkeys([".bz2", ".xz", ".lz4", ".br", ".zip", ".7z", ".tar", ".tgz"], ".gz or .zst")
+    | dict.fromkeys([".arrow", ".feather", ".orc", ".avro"], ".parquet")
+)
 # By name, since pyarrow alone would double the time that `classify` takes to start.
 _CODE = {
-    "jsonl": ("jsonl", "read", "JsonLinesWriter"),
-    "json": ("json_array", "read", "JsonArrayWriter"),
-    "csv": ("delimited", "read", "CsvWriter"),
-    "tsv": ("delimited", "read", "TsvWriter"),
-    "parquet": ("parquet", "read", "ParquetWriter"),
-    "xlsx": ("xlsx", "read", "XlsxWriter"),
-    "lines": ("plain", "read_plain", "LinesWriter"),
-    "fasttext": ("plain", "read_fasttext", "FastTextWriter"),
+    "jsonl": ("jsonl:read", "jsonl:JsonLinesWriter"),
+    "json": ("json_array:read", "json_array:JsonArrayWriter"),
+    "csv": ("delimited:read", "delimited:CsvWriter"),
+    "tsv": ("delimited:read", "delimited:TsvWriter"),
+    "parquet": ("parquet:read", "parquet_writer:ParquetWriter"),
+    "xlsx": ("xlsx:read", "xlsx_writer:XlsxWriter"),
+    "lines": ("plain:read_plain", "plain:LinesWriter"),
+    "fasttext": ("plain:read_fasttext", "plain:FastTextWriter"),
 }
 
 
 def reader_of(format: Format) -> Any:
-    module, reader, _ = _CODE[format]
-    return getattr(import_module(f"fastcbm.records.{module}"), reader)
+    return resolve_name(f"fastcbm.records.{_CODE[format][0]}")
 
 
 def writer_of(format: OutputFormat) -> Any:
-    module, _, writer = _CODE[format]
-    return getattr(import_module(f"fastcbm.records.{module}"), writer)
+    return resolve_name(f"fastcbm.records.{_CODE[format][1]}")
 
 
 def extension_of(path: Path) -> str:
@@ -54,8 +54,8 @@ def extension_of(path: Path) -> str:
 
 
 def named_format(path: Path) -> OutputFormat | None:
-    if (extension := extension_of(path)) in _OTHER_SPREADSHEETS:
-        raise InputError(f"{path}: fastcbm has no {extension} format. Use .xlsx or .csv.")
+    if (extension := extension_of(path)) in _INSTEAD:
+        raise InputError(f"{path}: fastcbm has no {extension} format. Use {_INSTEAD[extension]}.")
     return BY_EXTENSION.get(extension)
 
 
@@ -77,6 +77,20 @@ def format_of(stream: Stream, settings: ReadSettings) -> Format:
         return "csv"
     if not named or start.startswith(b'{"'):
         return "jsonl"
-    cells = start.splitlines()[0].decode(errors="replace").split("\t") if start else []
-    is_table = len(cells) > 1 and find(settings.text_fields[0], [c.strip('"') for c in cells])
-    return "tsv" if is_table else "lines"
+    return _table_or_lines(start.decode(errors="replace").splitlines(), settings)
+
+
+def _table_or_lines(lines: list[str], settings: ReadSettings) -> Format:
+    """Excel names a TSV .txt."""
+    if (
+        len(lines) > 1
+        and len({line.count("\t") for line in lines[:-1] or lines}) == 1
+        and "\t" in lines[0]
+        and "\t" in lines[1]
+    ):
+        return "tsv"
+    for delimiter in "\t,;" if lines else "":
+        cells = [cell.strip('"') for cell in lines[0].split(delimiter)]
+        if len(cells) > 1 and find(settings.text_fields[0], cells):
+            return "tsv" if delimiter == "\t" else "csv"
+    return "lines"

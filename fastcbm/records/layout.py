@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import mode
 from typing import Any
 
 from fastcbm.errors import InputError
@@ -19,6 +20,10 @@ Row = tuple[int, Sequence[Any]]
 
 def is_empty(cells: Sequence[Any]) -> bool:
     return all(cell is None or (isinstance(cell, str) and not cell.strip()) for cell in cells)
+
+
+def usual_width(rows: Sequence[Row]) -> int:
+    return mode(len(cells) for _, cells in rows)
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,7 @@ def find_layout(where: str, sample: Sequence[Row], request: Request) -> Layout:
     settings, (number, first) = request.settings, sample[0]
     names = list(map(as_text, first))
     if settings.header is False:
-        width = max(len(cells) for _, cells in sample)
+        width = usual_width(sample)
         names, number = [f"column_{place + 1}" for place in range(width)], settings.skip_rows
     found = [fields.find(name, names, where) for name, _ in request.wanted]
     if settings.header is False and len(names) == 1 and settings.text_fields == ("text",):
@@ -52,6 +57,14 @@ def find_layout(where: str, sample: Sequence[Row], request: Request) -> Layout:
             raise InputError(_explain(where, name, flag, names, sample, request))
     columns = [field.column for field in found if field]
     by_number = all(name.isdecimal() for name, _ in request.wanted)
+    filled = [sum(not is_empty([cell]) for cell in cells) for _, cells in sample[:2]]
+    if (
+        settings.header is None
+        and by_number
+        and filled[0] == 1 < filled[-1]
+        and not names[columns[0]].strip()
+    ):
+        raise InputError(_title_above(where, sample[1][0]))
     if settings.header is None and by_number and _looks_like_data(sample):
         raise InputError(
             f"The first row of {where} looks like a record ({', '.join(names)[:60]!r}). "
@@ -71,12 +84,16 @@ def _explain(
         if any(fields.folded(cell) == fields.folded(name) for cell in lower) or (
             name.isdecimal() and len(names) == 1 and fields.find(name, lower)
         ):
-            return (
-                f"{where} seems to have a title above its header, which is row {number}. "
-                f"Skip it with --skip-rows {number - 1}."
-            )
+            return _title_above(where, number)
     advice = " If its first row is a record, add --no-header, and name columns by number."
     return fields.missing(where, "column", name, names, flag) + advice
+
+
+def _title_above(where: str, header: int) -> str:
+    return (
+        f"{where} seems to have a title above its header, which is row {header}. "
+        f"Skip it with --skip-rows {header - 1}."
+    )
 
 
 def _looks_like_data(sample: Sequence[Row]) -> bool:

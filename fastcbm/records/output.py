@@ -11,8 +11,7 @@ from typing import IO
 
 from fastcbm.errors import InputError
 from fastcbm.records.files import STANDARD_STREAM, is_stream
-from fastcbm.records.formats import COMPRESSIONS
-from fastcbm.records.streams import zstd
+from fastcbm.records.streams import COMPRESSIONS, zstd
 from fastcbm.records.writer import Writer
 
 

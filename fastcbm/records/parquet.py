@@ -1,11 +1,9 @@
-"""Parquet. Its columns stay in Arrow, so that their types come out as they came in."""
+"""Reads Parquet. Its columns stay in Arrow, so that their types come out as they came in."""
 
-import base64
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from pathlib import Path
-from typing import IO, Any, Self
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -25,10 +23,8 @@ from fastcbm.records.batch import (
     Table,
 )
 from fastcbm.records.streams import Stream
-from fastcbm.records.writer import Added, Writer, half_a_character
 
-ROW_GROUP_BYTES = 32 << 20
-_FIRST_ROWS = 16
+_FIRST_ROWS, _SMALL_DICTIONARY = 16, 256
 
 
 @dataclass
@@ -36,7 +32,11 @@ class ArrowRows(Rows):
     batch: pa.RecordBatch
 
     def take(self, places: Sequence[int]) -> Self:
-        return type(self)(self.batch.take(pa.array(places, pa.int64())))
+        try:
+            return type(self)(self.batch.take(pa.array(places, pa.int64())))
+        except pa.ArrowNotImplementedError:  # For string_view, among others.
+            rows = [self.batch.slice(place, 1) for place in places]
+            return type(self)(_compact(pa.concat_batches(rows or [self.batch.slice(0, 0)])))
 
     def table(self) -> Table:
         names = self.batch.schema.names
@@ -68,6 +68,9 @@ def _batches(
     stream: Stream, file: pq.ParquetFile, request: Request, start: Position | None
 ) -> Iterator[Records]:
     source, schema = stream.source, file.schema_arrow
+    partitions = {name: value for name, value in source.partitions if name not in schema.names}
+    for name in partitions:
+        schema = schema.append(pa.field(name, pa.string()))
     request.check_free(schema.names, source.name)
     wanted = [_find(source.name, schema, name, flag) for name, flag in request.wanted]
     counts = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
@@ -86,6 +89,10 @@ def _batches(
         for batch in _sized(file, group, request.batch_bytes):
             numbers, number = range(number + 1, number + len(batch) + 1), number + len(batch)
             if number > skipped:
+                for name, value in partitions.items():
+                    batch = batch.append_column(
+                        name, pa.repeat(pa.scalar(value, pa.string()), len(batch))
+                    )
                 done = (number - firsts[own[0]]) / (firsts[own[-1] + 1] - firsts[own[0]])
                 records = Records(
                     source, ArrowRows(batch), numbers, [], Position(0, number), done, unit="row"
@@ -95,10 +102,29 @@ def _batches(
 
 def _sized(file: pq.ParquetFile, group: int, batch_bytes: int) -> Iterator[pa.RecordBatch]:
     """A dictionary hides how large the rows are, so the first few are measured."""
-    first = next(file.iter_batches(_FIRST_ROWS, [group], use_threads=False))
+    first = _compact(next(file.iter_batches(_FIRST_ROWS, [group], use_threads=False)))
     facts = file.metadata.row_group(group)
     row_bytes = max(first.nbytes / len(first), facts.total_byte_size / facts.num_rows, 32)
-    return file.iter_batches(max(1, int(batch_bytes / row_bytes)), [group], use_threads=False)
+    return map(
+        _compact,
+        file.iter_batches(max(1, int(batch_bytes / row_bytes)), [group], use_threads=False),
+    )
+
+
+def _compact(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """A slice of a categorical column, or of views, comes with all the values of the whole."""
+    for index, column in enumerate(batch.columns):
+        if pa.types.is_string_view(column.type) or pa.types.is_binary_view(column.type):
+            own = column.cast(pa.large_binary()).cast(column.type)
+            batch = batch.set_column(index, batch.field(index), own)
+        elif pa.types.is_dictionary(column.type) and len(column.dictionary) > _SMALL_DICTIONARY:
+            used = pc.unique(column.indices).drop_null().sort()
+            indices = pc.index_in(column.indices, used).cast(column.type.index_type)
+            own = pa.DictionaryArray.from_arrays(
+                indices, column.dictionary.take(used), ordered=column.type.ordered
+            )
+            batch = batch.set_column(index, batch.field(index), own)
+    return batch
 
 
 def _find(where: str, schema: pa.Schema, name: str, flag: str) -> fields.Field:
@@ -135,7 +161,7 @@ def _with_values(records: Records, batch: pa.RecordBatch, wanted: list[fields.Fi
         except InputError as error:
             records.rejects.append(Reject(number, str(error), ""))
     records.rows, records.numbers = records.rows.take(good), [records.numbers[i] for i in good]
-    records.values = [_decoded(column.take(pa.array(good, pa.int64()))) for column in columns]
+    records.values = [[_decoded(column.slice(i, 1))[0] for i in good] for column in columns]
     return records
 
 
@@ -151,104 +177,3 @@ def _decoded(column: pa.Array) -> list[Any]:
     ):
         raise InputError(TOO_LONG)
     return values
-
-
-def _array(name: str, values: Sequence[Any], kind: pa.DataType | None = None) -> pa.Array:
-    try:
-        # Arrow would take true for 1.0 among floats, and a time of day for a date among dates.
-        kinds = {
-            "number" if type(v) is int or isinstance(v, float) else type(v)
-            for v in values
-            if v is not None
-        }
-        if len(kinds) > 1:
-            raise TypeError("its values are of several types")
-        return pa.array(values, kind)
-    except UnicodeEncodeError:
-        raise half_a_character(name) from None
-    except (pa.ArrowException, OverflowError, TypeError) as error:
-        raise InputError(f'a Parquet column cannot hold "{name}" ({error}). Write JSONL') from None
-
-
-def _widened(schema: pa.Schema, other: pa.Schema) -> pa.Schema:
-    """A field that some records lack has to take nulls."""
-    shared = set(schema.names) & set(other.names)
-    loose = [
-        pa.schema([f if f.name in shared else f.with_nullable(True) for f in side], side.metadata)
-        for side in (schema, other)
-    ]
-    try:
-        return pa.unify_schemas(loose, promote_options="permissive")
-    except pa.ArrowException as error:
-        raise InputError(f"a Parquet column has one type ({error}). Write JSONL") from None
-
-
-class ParquetWriter(Writer):
-    """Drafts in Arrow streams. The schema is known only at the end, when every field has come."""
-
-    spooled = True
-
-    def _schema(self) -> pa.Schema | None:
-        stored = self.state.get("schema")
-        return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stored))) if stored else None
-
-    def encode(self, rows: Rows, added: Added) -> bytes:
-        if isinstance(rows, ArrowRows):
-            batch = rows.batch
-        else:
-            table = rows.table()
-            columns = list(zip(*table.cells, strict=True)) or [()] * len(table.header)
-            arrays = list(map(_array, table.keys, columns))
-            # Records with no fields at all still count as rows.
-            batch = (
-                pa.record_batch(arrays, names=table.keys)
-                if arrays
-                else pa.record_batch([pa.nulls(len(table.cells))], names=["_"]).select([])
-            )
-        known = self._schema()
-        schema = (
-            batch.schema
-            if known is None or known == batch.schema
-            else _widened(known, batch.schema)
-        )
-        for name, values in added.items():
-            batch = batch.append_column(
-                name, _array(name, values, pa.infer_type([self.examples[name]]))
-            )
-        self.state["schema"] = base64.b64encode(schema.serialize()).decode()
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, batch.schema) as stream:
-            stream.write_batch(batch)
-        return sink.getvalue().to_pybytes()
-
-    def convert(self, draft: IO[bytes], file: IO[bytes], scratch: Path) -> None:
-        schema = self._schema() or pa.schema([])
-        for name, example in self.examples.items():
-            schema = schema.append(pa.field(name, pa.infer_type([example])))
-        size = draft.seek(0, 2)
-        draft.seek(0)
-        try:
-            with pq.ParquetWriter(file, schema, compression="zstd") as writer:
-                while (began := draft.tell()) < size:
-                    parts = []
-                    while draft.tell() < min(size, began + ROW_GROUP_BYTES):
-                        parts.append(_conformed(pa.ipc.open_stream(draft).read_all(), schema))
-                    if len(group := pa.concat_tables(parts)):
-                        writer.write_table(group)
-        except pa.ArrowException as error:
-            raise InputError(f"Parquet cannot hold these records: {error} Write JSONL.") from None
-
-
-def _conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    if table.schema == schema:
-        return table
-    columns = []
-    for field in schema:
-        try:
-            held = table[field.name] if field.name in table.schema.names else pa.nulls(len(table))
-            columns.append(held.cast(field.type))
-        except pa.ArrowException as error:
-            raise InputError(
-                f'A Parquet column cannot hold "{field.name}" ({error}). Write JSONL.'
-            ) from None
-    return pa.table(columns, schema=schema)

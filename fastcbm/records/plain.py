@@ -14,6 +14,7 @@ from fastcbm.records.streams import Stream
 from fastcbm.records.writer import Added, Writer, half_a_character
 
 MARK = "__label__"
+_FASTTEXT_HEADER = ["label", "text"]
 _LABEL = re.compile(rf"(?<!\S){MARK}(\S+)\s*")
 
 
@@ -60,11 +61,23 @@ def read_plain(stream: Stream, request: Request, start: Position | None) -> Iter
 
 
 def read_fasttext(stream: Stream, request: Request, start: Position | None) -> Iterator[Records]:
-    return _read(stream, request, start, ["label", "text"], _fasttext_cells)
+    return _read(stream, request, start, _FASTTEXT_HEADER, _fasttext_cells)
+
+
+def _marked(target: object) -> str:
+    labels = [
+        as_text(label) for label in (target if isinstance(target, list | tuple) else [target])
+    ]
+    for label in labels:
+        if len(label.split()) > 1:
+            raise InputError(
+                f'fastText\'s lines cannot hold the space in "{label}". Write JSONL or CSV'
+            )
+    return "".join(f"{MARK}{label} " for label in labels if label)
 
 
 class LinesWriter(Writer):
-    """The texts alone, for a run that filters."""
+    """The lines as they came, for a run that filters."""
 
     flat = True
 
@@ -75,6 +88,10 @@ class LinesWriter(Writer):
         table = rows.table()
         if not table.cells:
             return b""
+        if table.header == _FASTTEXT_HEADER and type(self) is LinesWriter:
+            table = Table(
+                ["text"], [[_marked(label) + as_text(text)] for label, text in table.cells]
+            )
         name, *others = sorted(table.keys, key=lambda key: key != "text")
         if others:
             raise InputError(f'a line of text cannot hold "{others[0]}". Write JSONL or CSV')
@@ -94,12 +111,4 @@ class FastTextWriter(LinesWriter):
         name, answers = next(iter(added.items()))
         if not name.endswith("label") or len(added) > 2:
             raise InputError("fastText's lines hold labels and no scores. Write JSONL or CSV")
-        lists = [
-            [] if a is None else list(map(as_text, a if isinstance(a, list) else [a]))
-            for a in answers
-        ]
-        for label in {label for labels in lists for label in labels if len(label.split()) > 1}:
-            raise InputError(
-                f'fastText\'s lines cannot hold the space in "{label}". Write JSONL or CSV'
-            )
-        return ["".join(f"{MARK}{label} " for label in labels) for labels in lists]
+        return list(map(_marked, answers))

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
+from urllib.parse import unquote
 
 from fastcbm.config import ReadSettings, Shard
 from fastcbm.errors import InputError
@@ -20,6 +21,7 @@ _MOST_PIECES = dict.fromkeys(["jsonl", "lines", "fasttext", "parquet"], math.inf
     "csv": 8,
     "tsv": 8,
 }
+UNSPLIT = "Compressed files, xlsx and JSON arrays are not split."
 UNFINISHED = (".partial", ".progress")
 
 
@@ -65,16 +67,28 @@ def _in_folder(
     if others := sorted(set(files).difference(known)):
         more = f" and {len(others) - 1:,} more" if others[1:] else ""
         note(f"Left out {others[0]}{more}, of no known format.")
-    return [_file(path, settings) for path in known]
+    return [
+        replace(_file(path, settings), partitions=_partitions(path.relative_to(folder)))
+        for path in known
+    ]
+
+
+def _partitions(path: Path) -> tuple[tuple[str, str | None], ...]:
+    """Hive keeps a column in the names of folders, such as lang=de, and not in the files."""
+    pairs = (part.split("=", 1) for part in path.parent.parts if "=" in part)
+    return tuple(
+        (unquote(name), None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value))
+        for name, value in pairs
+    )
 
 
 def _is_by_class(
     folder: Path, files: list[Path], known: list[Path], settings: ReadSettings
 ) -> bool:
-    if all(path.parent == folder for path in files) or any(
-        extension_of(p) != ".txt" for p in known
-    ):
+    tables = [path for path in known if extension_of(path) != ".txt"]
+    if all(path.parent == folder for path in files) or 2 * len(tables) >= len(files):
         return False
+    known = [path for path in known if extension_of(path) == ".txt"]
     with ExitStack() as opened:
         stream = known and Stream(_file(known[0], settings), settings.encoding, opened)
         return not stream or format_of(stream, settings) == "lines"

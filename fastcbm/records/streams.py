@@ -18,6 +18,7 @@ from fastcbm.records.batch import MAX_RECORD_BYTES, NOT_UTF8, Source
 from fastcbm.records.files import STANDARD_STREAM, check_readable, display_name
 
 HEAD_BYTES = 1 << 17
+COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
 _GZIP_FIRST_BYTE = b"\x1f"  # A pipe may hand over one byte at a time, and no text starts with it.
 _ZSTD_START = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")
 _LINE_END = re.compile(rb"\r\n|\n|\r(?=.)", re.DOTALL)
@@ -46,6 +47,8 @@ def _opened(path: Path, files: ExitStack) -> tuple[BufferedReader, BufferedReade
     if _ZSTD_START.match(start):
         widest = {zstd().DecompressionParameter.window_log_max: 31}  # For `zstd --long`.
         return raw, zstd().ZstdFile(raw, options=widest), (EOFError, zstd().ZstdError)
+    if not start and path.suffix.lower() in COMPRESSIONS:
+        raise InputError(f"{path} is cut short: it is empty.")
     return raw, raw, ()
 
 

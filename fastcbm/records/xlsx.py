@@ -1,26 +1,21 @@
-"""Excel workbooks: the values of one sheet."""
+"""Reads the values of one sheet of an Excel workbook."""
 
-import datetime
-import json
-import math
-import tempfile
+import re
 import warnings
-from collections.abc import Iterator, Sequence
-from decimal import Decimal
+from collections.abc import Iterator
+from functools import partial
 from itertools import chain, islice
-from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from fastcbm.errors import InputError
-from fastcbm.records.batch import Position, Records, Reject, Request, Rows, Table
+from fastcbm.records.batch import Position, Records, Reject, Request, Table
 from fastcbm.records.json_values import as_text
 from fastcbm.records.layout import SAMPLE_ROWS, Layout, Row, find_layout, is_empty
 from fastcbm.records.streams import Stream
-from fastcbm.records.writer import Added, GridWriter, half_a_character
 
-MOST_ROWS, MOST_COLUMNS, MOST_CHARACTERS = 1_048_576, 16_384, 32_767
-_MOST_DIGITS = 15
-_TIME_FORMATS = {"datetime": "yyyy-mm-dd hh:mm:ss", "date": "yyyy-mm-dd", "time": "hh:mm:ss"}
+# Control characters and the underscore. In shared strings openpyxl has undone the latter's escape
+# already, so any other code may be the text itself.
+_ESCAPED = re.compile("_x(00[01][0-9A-F]|005F)_")
 
 
 def read(stream: Stream, request: Request, start: Position | None) -> Iterator[Records]:
@@ -28,9 +23,10 @@ def read(stream: Stream, request: Request, start: Position | None) -> Iterator[R
 
     with stream.as_file() as file:
         try:
+            book = partial(openpyxl.load_workbook, file, read_only=True)
             with warnings.catch_warnings(action="ignore"):  # Of styles, which are not read.
-                book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            if found := _choose_sheet(stream.source.name, book, request):
+                values, formulas = book(data_only=True), book()
+            if found := _choose_sheet(stream.source.name, values, formulas, request):
                 yield from _batches(stream, *found, request, start.number if start else 0)
         except InputError:
             raise
@@ -41,14 +37,27 @@ def read(stream: Stream, request: Request, start: Position | None) -> Iterator[R
             ) from None
 
 
-def _rows(sheet: Any, skipped: int) -> Iterator[Row]:
-    from openpyxl.utils.escape import unescape
+def _value(cell: Any) -> Any:
+    value = cell.value
+    if isinstance(value, str):
+        return _ESCAPED.sub(lambda code: chr(int(code[1], 16)), value)
+    if type(value) is int and len(shown := cell.number_format) > 1 and not shown.strip("0"):
+        return f"{value:0{len(shown)}}"  # A code such as 007.
+    return value
 
-    sheet.reset_dimensions()  # Some writers state them wrongly, and rows would be lost.
-    for number, cells in enumerate(
-        sheet.iter_rows(min_row=skipped + 1, values_only=True), skipped + 1
-    ):
-        cells = [unescape(cell) if isinstance(cell, str) else cell for cell in cells]
+
+def _rows(sheet: Any, formulas: Any, skipped: int) -> Iterator[Row]:
+    for view in sheet, formulas:
+        view.reset_dimensions()  # Some writers state them wrongly, and rows would be lost.
+    written = enumerate(formulas.iter_rows(min_row=skipped + 1, values_only=True), skipped + 1)
+    for number, row in enumerate(sheet.iter_rows(min_row=skipped + 1), skipped + 1):
+        cells = list(map(_value, row))
+        # A formula that no spreadsheet has computed yet has only its own text.
+        if any(
+            hasattr(cell, "row") and cell.value is None and cell.data_type == "n" for cell in row
+        ):
+            texts = next(found for place, found in written if place == number)
+            cells = [text if own is None else own for own, text in zip(cells, texts, strict=True)]
         while cells and cells[-1] is None:
             cells.pop()
         if not is_empty(cells):
@@ -56,7 +65,7 @@ def _rows(sheet: Any, skipped: int) -> Iterator[Row]:
 
 
 def _choose_sheet(
-    name: str, book: Any, request: Request
+    name: str, book: Any, formulas: Any, request: Request
 ) -> tuple[Layout, Iterator[Row], int] | None:
     """The one that is named, or else the only one that has the wanted columns."""
     wanted, titles = request.settings.sheet, ", ".join(book.sheetnames)
@@ -72,7 +81,7 @@ def _choose_sheet(
     usable, errors = {}, []
     for sheet in sheets:
         stated = sheet.max_row or 0
-        rows = _rows(sheet, request.settings.skip_rows)
+        rows = _rows(sheet, formulas[sheet.title], request.settings.skip_rows)
         if sample := list(islice(rows, SAMPLE_ROWS)):
             # A column may have no name, and so no cell in the first row.
             width = max(len(cells) for _, cells in sample)
@@ -129,85 +138,3 @@ def _batches(
         yield Records(
             stream.source, table, numbers, values, Position(0, number), done, rejects, "row"
         )
-
-
-class XlsxWriter(GridWriter):
-    """Drafts a line of JSON for each row."""
-
-    spooled = True
-
-    def header(self, first: Table) -> bytes:
-        if len(first.header) + len(self.examples) > MOST_COLUMNS:
-            raise InputError(f"a sheet holds {MOST_COLUMNS:,} columns. Write CSV")
-        return self._draft([[*first.header, *self.examples]])
-
-    def encode(self, rows: Rows, added: Added) -> bytes:
-        return self._draft(self.grid(rows, added))
-
-    def _draft(self, grid: Sequence[Sequence[Any]]) -> bytes:
-        count = self.state.get("rows", 0) + len(grid)
-        if count > MOST_ROWS:
-            raise InputError(f"a sheet holds {MOST_ROWS:,} rows. Write CSV or Parquet")
-        lines = [json.dumps([self._cell(*cell) for cell in enumerate(row)]) + "\n" for row in grid]
-        self.state["rows"] = count
-        return "".join(lines).encode()
-
-    def _cell(self, column: int, value: Any) -> Any:
-        """What a sheet would round or cannot date is kept as text."""
-        if value is None or isinstance(value, bool):
-            return value
-        if isinstance(value, int | float | Decimal) and _fits_a_number(value):
-            return float(value)
-        if (
-            isinstance(value, datetime.date | datetime.time)
-            and not getattr(value, "tzinfo", None)
-            and getattr(value, "year", 1901) > 1900
-        ):
-            return [type(value).__name__, value.isoformat()]
-        text = as_text(value)
-        try:
-            length = len(text.encode("utf-16-le")) // 2
-        except UnicodeEncodeError:
-            raise half_a_character(self.name_of(column)) from None
-        if length > MOST_CHARACTERS:
-            raise InputError(
-                f'"{self.name_of(column)}" has {length:,} characters, and a cell of a sheet holds '
-                f"{MOST_CHARACTERS:,}. Write CSV or JSONL"
-            )
-        return text
-
-    def convert(self, draft: IO[bytes], file: IO[bytes], scratch: Path) -> None:
-        import xlsxwriter
-
-        with tempfile.TemporaryDirectory(prefix=".", dir=scratch) as folder:
-            book = xlsxwriter.Workbook(
-                file, {"constant_memory": True, "tmpdir": folder, "use_zip64": True}
-            )
-            book.set_properties({"created": datetime.datetime(2000, 1, 1)})  # So that reruns match.
-            sheet = book.add_worksheet()
-            sheet.freeze_panes(1, 0)
-            formats = {
-                kind: book.add_format({"num_format": code}) for kind, code in _TIME_FORMATS.items()
-            }
-            for row, cells in enumerate(map(json.loads, draft)):
-                for column, cell in enumerate(cells):
-                    if isinstance(cell, list):
-                        moment = getattr(datetime, cell[0]).fromisoformat(cell[1])
-                        sheet.write_datetime(row, column, moment, formats[cell[0]])
-                    elif isinstance(cell, str) and cell.startswith("<r>") and cell.endswith("</r>"):
-                        # The library would take this for its own markup.
-                        sheet.write_rich_string(row, column, "<", "r", cell[2:])
-                    elif cell and isinstance(cell, str):
-                        sheet.write_string(row, column, cell)
-                    elif cell != "":
-                        sheet.write(row, column, cell)
-            try:
-                book.close()
-            except xlsxwriter.exceptions.FileCreateError as error:
-                raise error.args[0] from None
-
-
-def _fits_a_number(value: int | float | Decimal) -> bool:
-    if isinstance(value, float):
-        return math.isfinite(value)
-    return abs(value) < 10**_MOST_DIGITS and Decimal(f"{value:.{_MOST_DIGITS}g}") == value

@@ -42,8 +42,11 @@ class Blend:
     def _vectors(self) -> Floats:
         return np.array([self.bias, self.chance], np.float32)
 
-    def of(self, outputs: Mapping[Branch, Floats]) -> Floats:
-        logits, chance = self._vectors
+    def summed(self, outputs: Mapping[Branch, Floats]) -> Floats:
+        logits = self._vectors[0]
         for branch, scale in self.scales.items():
             logits = logits + scale * outputs[branch]
-        return with_noise(logits, self.task, self.noise, chance)
+        return logits
+
+    def of(self, outputs: Mapping[Branch, Floats]) -> Floats:
+        return with_noise(self.summed(outputs), self.task, self.noise, self._vectors[1])

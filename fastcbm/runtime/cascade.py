@@ -10,14 +10,11 @@ from fastcbm.runtime.blend import Blend
 from fastcbm.runtime.layers import Floats
 from fastcbm.text.ngram import Margins
 
-# Under this, what the branch knows of a text is no more than its punctuation.
-LEAST_FAMILIARITY = 0.04
 
-
-def sureness(margins: Margins) -> Floats:
-    """The lead of the best class over the next, or -1 for an unfamiliar text."""
-    top = np.partition(margins.values, -2, axis=1)
-    return np.where(margins.familiarity >= LEAST_FAMILIARITY, top[:, -1] - top[:, -2], -1)
+def sureness(margins: Margins, blend: Blend) -> Floats:
+    """The lead of the best class over the next, or -1 for a text of unknown words."""
+    top = np.partition(blend.summed({"ngram": margins.values}), -2, axis=1)
+    return np.where(margins.known_words > 0, top[:, -1] - top[:, -2], -1)
 
 
 @dataclass(frozen=True)
@@ -36,5 +33,5 @@ class Cascade:
 
     def sends(self, margins: Margins, threshold: float) -> NDArray[np.bool_]:
         if not threshold:  # The fastest setting need not rank the classes.
-            return ~(margins.familiarity >= LEAST_FAMILIARITY)
-        return sureness(margins) < threshold
+            return margins.known_words <= 0
+        return sureness(margins, self.blend) < threshold

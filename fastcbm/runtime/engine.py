@@ -64,7 +64,7 @@ class Engine:
     def _by_whole_model(self, texts: Sequence[str], margins: Margins | None) -> Scores:
         outputs: dict[Branch, Floats] = {}
         if margins:
-            outputs["ngram"], has_tokens = margins.values, margins.familiarity >= 0
+            outputs["ngram"], has_tokens = margins.values, margins.known_words >= 0
         if self.network:
             outputs["network"], has_tokens = self.network.score(texts)
         sent = int(np.count_nonzero(has_tokens)) if self.network else 0
@@ -74,12 +74,12 @@ class Engine:
         self, texts: Sequence[str], margins: Margins, cascade: Cascade, threshold: float
     ) -> Scores:
         logits = cascade.blend.of({"ngram": margins.values})
-        scores = Scores(self.model, logits, margins.familiarity >= 0, 0)
+        scores = Scores(self.model, logits, margins.known_words >= 0, 0)
         sent = np.flatnonzero(cascade.sends(margins, threshold) & scores.has_tokens)
         if len(sent):
             whole = self._by_whole_model(
                 [texts[index] for index in sent.tolist()],
-                Margins(*(part[sent] for part in margins)),
+                margins.take(sent),
             )
             scores.logits[sent], scores.has_tokens[sent] = whole.logits, whole.has_tokens
             scores.by_network = whole.by_network

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+from numpy.typing import NDArray
+
 from fastcbm.architecture import Weights
 from fastcbm.config import Arch, NetworkConfig, Precision, Task
 from fastcbm.records.labels import Label
@@ -38,6 +41,7 @@ class TrainingRecord:
     valid_score: float = 0
     """The whole model's."""
     branch_scores: dict[Branch, float] = field(default_factory=dict)
+    calibrated: bool = False
     teacher: str | None = None
     teacher_score: float | None = None
     unlabelled_texts: int = 0
@@ -62,6 +66,8 @@ class Model:
     """The network's, by the names of `nn.Network`'s parameters. Empty where there is none."""
     training: TrainingRecord
     blend: Blend
+    trained_on: NDArray[np.uint32]
+    """A hash of each such text, so that `--init` validates on none of them."""
     ngrams: NgramModel | None = None
     cascade: Cascade | None = None
     thresholds: list[float] = field(default_factory=list)

@@ -44,7 +44,7 @@ def _contents(model: Model) -> tuple[Header, Weights]:
         "cascade": model.cascade and asdict(model.cascade),
     }
     vocabulary = np.frombuffer("\n".join(model.tokenizer.tokens).encode(), np.uint8)
-    tensors = {**model.weights, "vocabulary": vocabulary}
+    tensors = {**model.weights, "vocabulary": vocabulary, "trained_on": model.trained_on}
     if model.ngrams:
         tensors |= {_NGRAM + name: array for name, array in model.ngrams.arrays.items()}
     return header, tensors
@@ -73,6 +73,7 @@ def load_model(path: str | os.PathLike[str]) -> Model:
         task=header["task"],
         priors=header["priors"],
         thresholds=header["thresholds"],
+        trained_on=tensors.pop("trained_on"),
         weights=tensors,
         training=TrainingRecord(**training | {"epochs": epochs}),
         changed_labels=header["changed_labels"],

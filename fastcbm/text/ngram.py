@@ -19,8 +19,11 @@ SPLITTER = TokenRules().splitter()
 class Margins(NamedTuple):
     values: NDArray[np.float32]
     """[texts, outputs]"""
-    familiarity: NDArray[np.float32]
-    """The share of a text's weight that is in known features. NaN where it has no words."""
+    known_words: NDArray[np.int32]
+    """Distinct words and stems, punctuation aside. -1 for a text with no tokens."""
+
+    def take(self, places: NDArray[np.int64]) -> "Margins":
+        return Margins(self.values[places], self.known_words[places])
 
 
 @dataclass(frozen=True, eq=False)

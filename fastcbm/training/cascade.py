@@ -8,26 +8,23 @@ from fastcbm.runtime.layers import Floats
 from fastcbm.runtime.scores import softmax
 from fastcbm.text.ngram import Margins
 
-LEAST_ROWS = 400
-MOST_LOST = 0.001  # Of the validation score.
+LEAST_CASCADE_ROWS = 400
+MOST_LOST = 0.0015  # Of the validation score.
 _SHARES = np.linspace(0, 1, 101)
 
 
 def fit_cascade(blend: Blend, margins: Margins, whole: Floats, credit: Floats) -> Cascade:
     """`whole` is the whole model's logits, and `credit` what each answer to a row would score."""
-    sure = sureness(margins)
-    rows, quick, slow = np.arange(len(sure)), margins.values.argmax(axis=1), whole.argmax(axis=1)
-    # The labels show too few differences to be trusted alone. The whole model's probabilities
-    # give a steadier estimate, of what it expects to lose.
-    expected = softmax(whole) * credit.max(axis=1, keepdims=True)
-    surest_first = np.argsort(-sure, kind="stable")
-    lost = np.maximum(
-        *(
-            (gain[rows, slow] - gain[rows, quick])[surest_first].cumsum()
-            for gain in (credit, expected)
-        )
-    )
+    sure = sureness(margins, blend)
+    quick, slow = blend.summed({"ngram": margins.values}).argmax(axis=1), whole.argmax(axis=1)
+    rows = np.argsort(-sure, kind="stable")
+    seen = credit[rows, slow[rows]] - credit[rows, quick[rows]]
+    # The labels show few differences, so their sum gets its standard error added. The whole
+    # model's probabilities give a second estimate, of what it expects to lose.
+    chances = softmax(whole)
+    expected = (chances[rows, slow[rows]] - chances[rows, quick[rows]]) * credit.max(axis=1)[rows]
+    lost = np.maximum(seen.cumsum(), expected.cumsum()) + np.sqrt((seen**2).cumsum())
     kept = np.count_nonzero(np.maximum.accumulate(lost) <= MOST_LOST)
     # However it went, the least sure twentieth is where a small sample hides its losses.
-    share = max(0.05, 1 - kept / len(sure)) if len(sure) >= LEAST_ROWS else 1.0
+    share = max(0.05, 1 - kept / len(sure)) if len(sure) >= LEAST_CASCADE_ROWS else 1.0
     return Cascade(blend, np.quantile(sure, _SHARES).tolist(), float(share))

@@ -39,16 +39,19 @@ class Checkpoint:
             self.state, _VERSION, "checkpoint", f"Delete {self.folder} to start afresh."
         )
         if header["fingerprint"] != fingerprint:
-            raise InputError(
-                f"{self.folder} is of a run with other data or settings. Give the same ones, "
-                "or start afresh with --overwrite in place of --resume."
-            )
+            raise self.of_another_run()
         for name, tensor in loop.trainer.optimiser.state.items():
             tensor.copy_(torch.from_numpy(tensors.pop(name)))
         loop.best_weights = {name.removeprefix(_BEST): weight for name, weight in tensors.items()}
         progress = header["progress"]
         loop.progress = Progress(
             **progress | {"epochs": [Epoch(**epoch) for epoch in progress["epochs"]]}
+        )
+
+    def of_another_run(self) -> InputError:
+        return InputError(
+            f"{self.folder} is of a run with other data or settings. Give the same ones, "
+            "or start afresh with --overwrite in place of --resume."
         )
 
     def remove(self) -> None:

@@ -23,6 +23,7 @@ Examples = Iterable[tuple[str, Target | None]]
 
 
 CHUNK_CHARACTERS = 2 << 20
+UNKNOWN_LABEL = "a label that training lacks"
 
 
 class Corpus:
@@ -47,7 +48,7 @@ class Corpus:
         def flaw(text: str, target: Target | None, digest: int) -> str | None:
             if target is None or not digest:
                 return "no label" if target is None else "no text"
-            return None if self._targets.add(target, text) else "a label that training lacks"
+            return None if self._targets.add(target, text) else UNKNOWN_LABEL
 
         return self._add(examples, flaw)
 

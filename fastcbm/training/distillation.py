@@ -54,7 +54,7 @@ def _columns(teacher: Teacher, objective: Objective, has_own_scale: bool) -> lis
         return None if has_own_scale else [0]
     wanted = [label_key(label) for label in objective.labels]
     for spelling in (str, str.casefold):
-        place = {spelling(label.strip()): index for index, label in enumerate(teacher.labels)}
+        place = {spelling(label): index for index, label in enumerate(teacher.labels)}
         columns = [place.get(spelling(label), -1) for label in wanted]
         if -1 not in columns and len(set(columns)) == len(columns):
             return columns

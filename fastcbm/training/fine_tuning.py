@@ -34,6 +34,7 @@ def fine_tune(
     purpose = xxhash.xxh3_128(
         f"{objective.task} {objective.metric} {objective.labels}".encode(), seed
     )
+    purpose.update(f"{EPOCHS} {LEAST_STEPS} {_RATE_TIMES_WIDTH}".encode())
     purpose.update(corpus.digests[rows].data)
     purpose.update(objective.signatures()[rows].data)
     with torch.random.fork_rng():

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from fastcbm.runtime.blend import Branch
 from fastcbm.runtime.layers import Floats
 from fastcbm.runtime.model import Model
-from fastcbm.text.ngram import Margins
-from fastcbm.training.calibration import fit_blend
+from fastcbm.training.calibration import LEAST_CALIBRATION_ROWS, fit_blend
 from fastcbm.training.cascade import fit_cascade
 from fastcbm.training.fidelity import measure_changed_labels
 from fastcbm.training.objectives import Classification
@@ -28,14 +29,19 @@ def finish(data: Prepared, model: Model, network_logits: Floats | None, threads:
     blend = fit_blend(objective, valid[unseen], held_out)[0]
     logits = blend.of(outputs)
     score, thresholds = objective.validate(logits, valid)
-    record = replace(model.training, valid_score=score, branch_scores=scores)
+    record = replace(
+        model.training,
+        valid_score=score,
+        branch_scores=scores,
+        calibrated=len(unseen) >= LEAST_CALIBRATION_ROWS,
+    )
     model = replace(model, blend=blend, thresholds=thresholds, training=record)
     if network_logits is None:
         return model
 
     if ngram and isinstance(objective, Classification):
-        places = unseen if len(unseen) else slice(len(valid))
-        margins = Margins(*(part[places] for part in ngram.margins))
+        places = unseen if len(unseen) else np.arange(len(valid))
+        margins = ngram.margins.take(places)
         cascade = fit_cascade(ngram.blend, margins, logits[places], objective.credit(valid[places]))
         model = replace(model, cascade=cascade if len(unseen) else replace(cascade, safe_share=1.0))
     margins_of_sample = ngram.margins.values if ngram else None

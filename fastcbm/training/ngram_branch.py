@@ -27,7 +27,7 @@ class NgramBranch:
 def train_ngram_branch(
     corpus: Corpus, objective: Objective, split: Split, init: Model | None, seed: int, threads: int
 ) -> NgramBranch:
-    costs = COSTS if len(split.unseen) >= calibration.LEAST_ROWS else [FIXED_COST]
+    costs = COSTS if len(split.unseen) >= calibration.LEAST_CALIBRATION_ROWS else [FIXED_COST]
 
     def judged(model: NgramModel) -> tuple[float, NgramBranch]:
         margins = _margins(model, corpus, split.scored, threads)

@@ -24,17 +24,17 @@ def choose_features(
     Inherited features come before all, and keep their idf, which their weights were fitted to.
     """
     keys, counts, total = _count(texts, threads)
-    room = MOST_FEATURES
     if inherited:
+        room = (1 << _C.NGRAM_FEATURE_BITS) - min(len(keys), MOST_FEATURES)
+        old = np.sort(inherited.idf[:-1].argsort(kind="stable")[:room])
         new = ~np.isin(keys, inherited.keys, assume_unique=True)
         keys, counts = keys[new], counts[new]
-        room = min(room, (1 << _C.NGRAM_FEATURE_BITS) - len(inherited.keys))
-    kept = np.argsort(-counts, kind="stable")[:room]
+    kept = np.argsort(-counts, kind="stable")[:MOST_FEATURES]
     idf = (1 + np.log((1 + total) / (1 + np.append(counts[kept], 0)))).astype(np.float32)
     if not inherited:
         return keys[kept], idf
     idf[-1] = max(idf[-1], inherited.idf[-1])
-    return np.append(inherited.keys, keys[kept]), np.append(inherited.idf[:-1], idf)
+    return np.append(inherited.keys[old], keys[kept]), np.append(inherited.idf[old], idf)
 
 
 def _count(texts: Iterable[Sequence[str]], threads: int) -> tuple[Keys, Indices, int]:

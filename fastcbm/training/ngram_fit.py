@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastcbm import _C
-from fastcbm.records.labels import label_key
 from fastcbm.runtime.layers import Floats
 from fastcbm.runtime.model import Model
 from fastcbm.text.batch import Batch, Indices, offsets_of
@@ -50,7 +49,9 @@ def fit_ngrams(
         terms = PackedFile(
             file, (Batch(*vectoriser.apply(SPLITTER, tuple(t), threads)) for t in corpus.texts())
         )
-        fit = _Fit(terms, objective, train, len(keys), costs, _inheritance(init, objective), seed)
+        fit = _Fit(
+            terms, objective, train, len(keys), costs, _inheritance(init, objective, keys), seed
+        )
         block_bytes = 8 * BLOCK * (len(corpus) + 3 * len(keys))
         with ThreadPoolExecutor(min(threads, max(1, _WORKING_BYTES // block_bytes))) as pool:
             paths = list(pool.map(fit.block, range(0, len(objective.priors), BLOCK)))
@@ -67,15 +68,15 @@ def fit_ngrams(
 Inheritance = Callable[[int], tuple[Floats, float] | None]
 
 
-def _inheritance(init: Model | None, objective: Objective) -> Inheritance:
-    """From an output to the weights and bias that `init` has for its label."""
-    if not (init and (ngrams := init.ngrams) and init.task == objective.task):
+def _inheritance(init: Model | None, objective: Objective, keys: NDArray[np.uint64]) -> Inheritance:
+    """From an output to the first features' weights and the bias that `init` has for it."""
+    if not (init and (ngrams := init.ngrams)):
         return lambda output: None
-    place = {label_key(label): index for index, label in enumerate(init.labels)}
+    theirs, kept = objective.outputs_of(init), np.isin(ngrams.keys, keys, assume_unique=True)
 
     def inherited(output: int) -> tuple[Floats, float] | None:
-        old = place.get(label_key(objective.labels[output])) if objective.labels else 0
-        return None if old is None else (ngrams.weights_of(old), ngrams.bias[old])
+        old = theirs.get(output)
+        return None if old is None else (ngrams.weights_of(old)[kept], ngrams.bias[old])
 
     return inherited
 

@@ -1,7 +1,8 @@
 """What each task asks of the network: its targets, its loss and its validation score."""
 
+import copy
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -10,8 +11,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from fastcbm.config import Task
-from fastcbm.records.labels import Label
+from fastcbm.records.labels import Label, label_key
+from fastcbm.runtime.blend import Branch
 from fastcbm.runtime.layers import Floats
+from fastcbm.runtime.model import Model
 from fastcbm.runtime.scores import sigmoid, softmax, to_logits
 from fastcbm.text.batch import Batch, Indices, offsets_of
 from fastcbm.training.thresholds import tune_thresholds
@@ -67,6 +70,13 @@ class Objective(ABC):
     @abstractmethod
     def _teacher_targets(self, logits: Floats, temperatures: Floats) -> Floats: ...
 
+    def correction(self, branch: Branch, logits: Floats, rows: Indices) -> Doubles:
+        """The bias that class weights leave a branch in need of, given its held-out logits."""
+        return np.zeros(len(self.priors))
+
+    def for_calibration(self) -> Self:
+        return self
+
     def imitate(self, logits: Floats, labelled: int, train: Indices) -> None:
         """Learn from a teacher's outputs for every row. The first rows have labels of their own."""
         shares, temperatures = np.zeros((2, len(logits), 1), np.float32)
@@ -79,6 +89,14 @@ class Objective(ABC):
             return own
         targets, shares = self._taught
         return own + shares[rows] * (targets[rows] - own)
+
+    def outputs_of(self, model: Model) -> dict[int, int]:
+        """From our outputs to those of another model that mean the same."""
+        if model.task != self.task or not self.labels:
+            return {0: 0} if model.task == self.task else {}
+        theirs = {label_key(label): index for index, label in enumerate(model.labels)}
+        keys = map(label_key, self.labels)
+        return {index: theirs[key] for index, key in enumerate(keys) if key in theirs}
 
     def starting_bias(self) -> Floats:
         return np.zeros(len(self.priors), np.float32)
@@ -151,6 +169,12 @@ class Classification(_Labelled):
         weights = 1 / np.bincount(classes)[classes] if self._balanced else None
         return float(np.average(logits.argmax(axis=1) == classes, weights=weights)), []
 
+    def correction(self, branch: Branch, logits: Floats, rows: Indices) -> Doubles:
+        """An SVM separates its training texts whatever they weigh, and still leans to the many."""
+        if not (self._balanced and branch == "ngram" and len(rows)):
+            return super().correction(branch, logits, rows)
+        return -(self.credit(rows).sum(axis=1) @ logits).astype(np.float64)
+
     def credit(self, rows: Indices) -> Floats:
         """[rows, classes]: what each answer would add to the score."""
         true = self._indicators(rows)
@@ -177,6 +201,15 @@ class MultiLabel(_Labelled):
         self.priors = counts / len(train)
         if balanced:
             self._weights = np.maximum(len(train) - counts, 1) / np.maximum(counts, 1)
+
+    def correction(self, branch: Branch, logits: Floats, rows: Indices) -> Doubles:
+        return -np.log(self._weights) * (branch == "network")
+
+    def for_calibration(self) -> Self:
+        """The thresholds decide which labels are given, so a score can stay a probability."""
+        plain = copy.copy(self)
+        plain._weights = np.ones_like(self._weights)
+        return plain
 
     def starting_bias(self) -> Floats:
         """Most labels are rare. From zero, the first epoch would go into learning only that."""

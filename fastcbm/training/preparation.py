@@ -11,6 +11,7 @@ import xxhash
 
 from fastcbm.architecture import Weights, has_network, has_ngrams
 from fastcbm.config import DEFAULT_ARCH, SIZES, TrainSettings
+from fastcbm.errors import InputError
 from fastcbm.runtime.blend import Blend
 from fastcbm.runtime.model import Model, TrainingRecord
 from fastcbm.runtime.model_file import load_model
@@ -21,7 +22,7 @@ from fastcbm.training.objectives import Objective
 from fastcbm.training.observer import Observer
 from fastcbm.training.packed import TokenFile
 from fastcbm.training.reading import Rows, TrainingData, read_rows
-from fastcbm.training.split import Split
+from fastcbm.training.split import Split, marks_of
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,10 @@ def prepare(
     rng = np.random.default_rng(settings.seed)
     init = load_model(settings.init) if settings.init else None
     arch = settings.arch or (init.arch if init else DEFAULT_ARCH)
+    if init and init.has_network:
+        for name in "embeddings", "size":
+            if getattr(settings, name) != getattr(TrainSettings, name):
+                raise InputError(f"--init brings its own {name}. Leave out --{name}.")
     check_source(settings.embeddings)
     rows = read_rows(sources, settings, init, rng, threads, device, files, folder, observer)
     corpus, objective, split = rows.corpus, rows.objective, rows.split
@@ -86,6 +91,7 @@ def prepare(
         teacher_score=rows.teacher_score,
         unlabelled_texts=len(corpus) - rows.labelled,
     )
+    trained_on = marks_of(corpus.digests[split.train])
     blank = Model(
         arch=arch,
         config=config,
@@ -96,6 +102,7 @@ def prepare(
         weights=weights,
         training=record,
         blend=Blend(objective.task, {}, [], 0, []),
+        trained_on=np.union1d(trained_on, init.trained_on if init else trained_on),
         ngrams=ngram.model if ngram else None,
     )
     return Prepared(settings, tokens, objective, split, ngram, blank, init)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from fastcbm.config import TrainSettings
 from fastcbm.errors import InputError
@@ -15,11 +16,11 @@ from fastcbm.records.labels import Label, label_key
 from fastcbm.runtime.model import Model
 from fastcbm.text.batch import Indices
 from fastcbm.training.audit import audit
-from fastcbm.training.corpus import Corpus, Examples
+from fastcbm.training.corpus import UNKNOWN_LABEL, Corpus, Examples
 from fastcbm.training.distillation import spelled_as, teacher_logits
 from fastcbm.training.objectives import Objective
 from fastcbm.training.observer import Observer
-from fastcbm.training.split import Split, stratified_split
+from fastcbm.training.split import MOST_VALID_SCORES, Split, marks_of, stratified_split
 from fastcbm.training.targets import Targets
 from fastcbm.training.teacher import Teacher
 
@@ -73,12 +74,26 @@ def read_rows(
     training_rows = len(corpus)
     targets.close()
     if sources.valid is not None:
-        _check_added(corpus, training_rows, corpus.add(sources.valid), "validation", observer)
+        skipped = corpus.add(sources.valid)
+        if len(corpus) == training_rows and skipped[UNKNOWN_LABEL]:
+            names = ", ".join(map(label_key, targets.objective().labels[:20]))
+            raise InputError(f"The validation data has none of the labels to be learnt ({names}).")
+        _check_added(corpus, training_rows, skipped, "validation", observer)
     objective, labelled = targets.objective(), len(corpus)
     balanced = settings.class_weights == "balanced"
 
+    def seen() -> NDArray[np.bool_]:
+        return np.isin(marks_of(corpus.digests), init.trained_on if init else [])
+
+    def split_anew() -> tuple[Indices, Indices]:
+        train, valid = stratified_split(objective.strata(), corpus.digests, rng, seen())
+        # Every class has a row there, and rows times classes would grow without bound.
+        spare = np.isin(corpus.digests[valid], corpus.digests[valid[most_valid:]])
+        return np.append(train, valid[spare]), valid[~spare]
+
+    most_valid = max(1000, MOST_VALID_SCORES // max(1, len(objective.labels)))
     if training_rows and sources.valid is None:
-        train, valid = stratified_split(objective.strata(), corpus.digests, rng)
+        train, valid = split_anew()
     else:
         train = rng.permutation(training_rows)
         valid = training_rows + rng.permutation(labelled - training_rows)
@@ -97,7 +112,7 @@ def read_rows(
         objective.add_answers(logits[labelled:])
         train = rng.permutation(np.append(train, np.arange(labelled, len(corpus))))
         if not labelled:
-            train, valid = stratified_split(objective.strata(), corpus.digests, rng)
+            train, valid = split_anew()
         _check_learnable(objective, train, len(train))
         objective.adapt(train, balanced)
         objective.imitate(logits, labelled, train)
@@ -105,11 +120,20 @@ def read_rows(
             teacher_score = objective.validate(logits[valid], valid)[0]
 
     if not len(valid):
-        observer.note(
-            "No class has two different texts, so the validation score is on the training rows."
+        cause = (
+            "--init was trained on these texts"
+            if seen().any()
+            else "No class has two different texts"
         )
+        observer.note(f"{cause}, so the validation score is on the training rows.")
         valid = train
-    split = Split.of(train, valid, corpus.digests)
+    elif flattering := np.count_nonzero(seen()[valid]):
+        observer.note(
+            f"Validation rows that --init was trained on: {flattering:,} of {len(valid):,}."
+        )
+    if len(valid) > most_valid:
+        observer.note(f"Validating on {most_valid:,} of the {len(valid):,} rows, to bound memory.")
+    split = Split.of(train, valid[:most_valid], corpus.digests, seen())
     return Rows(
         corpus, objective, split, labelled, teacher.identity if teacher else None, teacher_score
     )

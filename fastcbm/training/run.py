@@ -92,6 +92,8 @@ def train_to_file(
             elif ranks.leads and not resume:
                 checkpoint.remove()
             model = _checkpointed(loop, checkpoint, fingerprint, ranks, files)
+        elif checkpoint.state.exists() and not overwrite:
+            raise checkpoint.of_another_run()
         else:
             model = finish(data, data.blank, None, threads) if ranks.leads else None
         if model:

@@ -10,6 +10,7 @@ from fastcbm.text.batch import Indices
 
 VALID_SHARE = 0.1
 MOST_VALID_TEXTS = 5000
+MOST_VALID_SCORES = 1 << 23  # Rows times classes.
 LEAST_SCORED_TEXTS = 2000
 
 
@@ -18,11 +19,14 @@ class Split:
     train: Indices
     valid: Indices
     unseen: Indices
-    """The places in `valid` of the texts that are not in `train` too."""
+    """The places in `valid` of the texts that no weight was trained on."""
 
     @classmethod
-    def of(cls, train: Indices, valid: Indices, digests: NDArray[np.uint64]) -> Self:
-        return cls(train, valid, np.flatnonzero(~np.isin(digests[valid], digests[train])))
+    def of(
+        cls, train: Indices, valid: Indices, digests: NDArray[np.uint64], seen: NDArray[np.bool_]
+    ) -> Self:
+        unseen = ~np.isin(digests[valid], digests[train]) & ~seen[valid]
+        return cls(train, valid, np.flatnonzero(unseen))
 
     @property
     def scored(self) -> Indices:
@@ -30,12 +34,21 @@ class Split:
         return np.append(self.valid, self.train[: max(0, LEAST_SCORED_TEXTS - len(self.valid))])
 
 
+def marks_of(digests: NDArray[np.uint64]) -> NDArray[np.uint32]:
+    """What a model keeps of a text that it was trained on."""
+    return (digests >> 32).astype(np.uint32)
+
+
 def stratified_split(
-    strata: Indices, digests: NDArray[np.uint64], rng: np.random.Generator
+    strata: Indices,
+    digests: NDArray[np.uint64],
+    rng: np.random.Generator,
+    seen: NDArray[np.bool_] | None = None,
 ) -> tuple[Indices, Indices]:
     """Training and validation rows, shuffled. Copies of a text stay on one side.
 
     A stratum with two different texts or more is on both sides, and one with fewer in training.
+    Rows `seen` by an earlier model are trained on, and so are half of the others at least.
     """
     _, first_rows, text_of = np.unique(digests, return_index=True, return_inverse=True)
     share = min(VALID_SHARE, MOST_VALID_TEXTS / len(digests))
@@ -45,7 +58,9 @@ def stratified_split(
     for stratum in np.split(
         texts[of_texts.argsort(kind="stable")], np.bincount(of_texts).cumsum()[:-1]
     ):
-        held[stratum[: min(len(stratum) - 1, max(1, round(share * len(stratum))))]] = True
+        free = stratum if seen is None else stratum[~seen[first_rows[stratum]]]
+        wanted = max(1, round(share * len(stratum)))
+        held[free[: min(len(stratum) - 1, wanted, (len(free) + 1) // 2)]] = True
 
     # A text under two labels may have taken a stratum's only row with it.
     trained = np.bincount(strata[~held[text_of]], minlength=strata.max() + 1)

@@ -3,7 +3,6 @@
 import torch
 
 from fastcbm.nn.network import Network
-from fastcbm.records.labels import label_key
 from fastcbm.training.preparation import Prepared
 
 
@@ -24,11 +23,10 @@ def starting_network(data: Prepared) -> Network:
     for name, parameter in network.named_parameters():
         if not name.startswith("output"):
             parameter.copy_(torch.tensor(init.weights[name]))
-    if init.task == objective.task:
-        place = {label_key(label): index for index, label in enumerate(objective.labels)}
-        rows = [place[label_key(label)] for label in init.labels] or [0]
-        weight[rows] = torch.tensor(init.weights["output_weight"]) / objective.spread
-        bias[rows] = (
-            torch.tensor(init.weights["output_bias"]) - objective.centre
-        ) / objective.spread
+    shared = objective.outputs_of(init)
+    ours, theirs = list(shared), list(shared.values())
+    weight[ours] = torch.tensor(init.weights["output_weight"][theirs]) / objective.spread
+    bias[ours] = (
+        torch.tensor(init.weights["output_bias"][theirs]) - objective.centre
+    ) / objective.spread
     return network

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 import xxhash
+from safetensors import SafetensorError
 
 from fastcbm import cpu
 from fastcbm.config import Task, cache_folder
 from fastcbm.errors import FastcbmError, InputError, import_extra
 from fastcbm.records.files import atomic_path
+from fastcbm.records.labels import clean_label
 from fastcbm.runtime.layers import Floats
 
 MOST_TOKENS = 512
@@ -31,12 +33,31 @@ class Teacher:
             self._tokenizer = self._transformers.AutoTokenizer.from_pretrained(source)
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
         self._config.pad_token_id = self._tokenizer.pad_token_id
-        self.model, self.has_head = self._load()
-        self.labels = [str(self._config.id2label[i]) for i in range(self._config.num_labels)]
-        digest = xxhash.xxh3_128(json.dumps(sorted(self._tokenizer.get_vocab().items())).encode())
-        for weight in (self.model if self.has_head else self.model.base_model).parameters():
-            digest.update(weight.detach().cpu().contiguous().numpy().data)
-        self.identity = digest.hexdigest()
+        if len(self._tokenizer.get_vocab()) <= len(self._tokenizer.all_special_tokens):
+            raise InputError(
+                f"The teacher {source} has no tokenizer. Save that beside its weights."
+            )
+        self.model, untrained = self._load()
+        self.has_head = not untrained
+        names = [self._config.id2label[i] for i in range(self._config.num_labels)]
+        self.labels = [str(clean_label(name) or "") for name in names]
+        if len(set(self.labels) - {""}) < len(names):
+            raise InputError(
+                f"Each output of {source} needs a name of its own in id2label: {names}."
+            )
+        self.identity = self._digest(untrained)
+
+    def _digest(self, untrained: set[str]) -> str:
+        """Of all that decides its outputs, and of nothing that is drawn at random."""
+        tokenizer = getattr(self._tokenizer, "backend_tokenizer", None)
+        rules = tokenizer.to_str() if tokenizer else sorted(self._tokenizer.get_vocab().items())
+        shape = self._config.to_dict() | {"_name_or_path": ""}
+        facts = json.dumps([rules, shape, self._tokenizer.model_max_length], default=str)
+        digest = xxhash.xxh3_128(facts.encode())
+        for name, weight in self.model.named_parameters():
+            if name not in untrained:
+                digest.update(weight.detach().cpu().contiguous().numpy().data)
+        return digest.hexdigest()
 
     @property
     def task(self) -> Task:
@@ -89,7 +110,8 @@ class Teacher:
         with torch.autocast(self._device.type, torch.bfloat16, enabled=low):
             return self.model(**inputs).logits.float()
 
-    def _load(self) -> tuple[Any, bool]:
+    def _load(self) -> tuple[Any, set[str]]:
+        """The model, and its weights that the files do not have."""
         with self._loading():
             model, found = self._transformers.AutoModelForSequenceClassification.from_pretrained(
                 self.source,
@@ -98,7 +120,8 @@ class Teacher:
                 ignore_mismatched_sizes=True,
                 output_loading_info=True,
             )
-        return model.to(self._device).eval(), not found["missing_keys"]
+        untrained = {*found["missing_keys"], *(name for name, *_ in found["mismatched_keys"])}
+        return model.to(self._device).eval(), untrained
 
     @contextmanager
     def _loading(self) -> Iterator[None]:
@@ -108,7 +131,7 @@ class Teacher:
         logging.disable_progress_bar()
         try:
             yield
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, RuntimeError, SafetensorError) as error:
             raise InputError(
                 f"Cannot load the teacher {self.source}: {str(error).splitlines()[0]} "
                 "--teacher takes a Hugging Face model's id or folder."

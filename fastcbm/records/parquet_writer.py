@@ -1,0 +1,147 @@
+"""Writes Parquet, from a draft in Arrow streams: its schema is known only when all has come."""
+
+import base64
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fastcbm.errors import InputError
+from fastcbm.records.batch import Rows, Table
+from fastcbm.records.parquet import ArrowRows
+from fastcbm.records.writer import Added, Writer, half_a_character
+
+ROW_GROUP_BYTES = 32 << 20
+_TOGETHER = ({"integer", "float"}, {"integer", "huge integer"})
+
+Kinds = dict[str, list[str]]
+"""For each field, nested ones too, the kinds of value that it has had."""
+
+
+def _cannot_hold(name: str, reason: object) -> InputError:
+    return InputError(f'a Parquet column cannot hold "{name}" ({reason}). Write JSONL')
+
+
+def _kind(value: object) -> str:
+    if type(value) is int:
+        return "integer" if abs(value) <= 2**53 else "huge integer"
+    return (
+        "float"
+        if isinstance(value, float)
+        else "list"
+        if isinstance(value, tuple)
+        else type(value).__name__
+    )
+
+
+def _note_kinds(name: str, values: Iterable[Any], kinds: Kinds) -> None:
+    """Arrow would take true for 1.0 among floats, and find the other misfits only at the end."""
+    present = [value for value in values if value is not None]
+    found = {*kinds.get(name, []), *map(_kind, present)}
+    if len(found) > 1 and found not in _TOGETHER:
+        raise _cannot_hold(name, "it mixes " + " and ".join(sorted(found)))
+    kinds[name] = sorted(found)
+    if found == {"list"}:
+        _note_kinds(f"{name}[]", (item for value in present for item in value), kinds)
+    elif found == {"dict"}:
+        for key in {key: None for value in present for key in value}:
+            _note_kinds(f"{name}.{key}", (value.get(key) for value in present), kinds)
+        if not any(other.startswith(f"{name}.") for other in kinds):
+            raise _cannot_hold(name, "it is an object with no fields")
+
+
+def _array(name: str, values: Sequence[Any], kind: pa.DataType | None = None) -> pa.Array:
+    try:
+        return pa.array(values, kind)
+    except UnicodeEncodeError:
+        raise half_a_character(name) from None
+    except (pa.ArrowException, OverflowError, TypeError) as error:
+        raise _cannot_hold(name, error) from None
+
+
+def _batch(table: Table, kinds: Kinds) -> pa.RecordBatch:
+    if not table.header:  # Records with no fields at all still count as rows.
+        return pa.record_batch([pa.nulls(len(table.cells))], names=["_"]).select([])
+    columns = list(zip(*table.cells, strict=True)) or [()] * len(table.header)
+    for name, values in zip(table.keys, columns, strict=True):
+        _note_kinds(name, values, kinds)
+    return pa.record_batch(list(map(_array, table.keys, columns)), names=table.keys)
+
+
+def _widened(schema: pa.Schema, other: pa.Schema) -> pa.Schema:
+    """A field that some records lack has to take nulls."""
+    shared = set(schema.names) & set(other.names)
+    loose = [
+        pa.schema([f if f.name in shared else f.with_nullable(True) for f in side], side.metadata)
+        for side in (schema, other)
+    ]
+    try:
+        return pa.unify_schemas(loose, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise InputError(f"a Parquet column has one type ({error}). Write JSONL") from None
+
+
+class ParquetWriter(Writer):
+    spooled = True
+
+    def _schema(self) -> pa.Schema | None:
+        stored = self.state.get("schema")
+        return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stored))) if stored else None
+
+    def begin(self, rows: Rows) -> bytes:
+        if not self.state:  # So that the types do not depend on which records are kept.
+            with suppress(InputError):
+                self.encode(rows, {})
+        return b""
+
+    def encode(self, rows: Rows, added: Added) -> bytes:
+        kinds = dict(self.state.get("kinds", {}))
+        batch = rows.batch if isinstance(rows, ArrowRows) else _batch(rows.table(), kinds)
+        known = self._schema()
+        schema = (
+            batch.schema
+            if known is None or known == batch.schema
+            else _widened(known, batch.schema)
+        )
+        for name, values in added.items():
+            batch = batch.append_column(
+                name, _array(name, values, pa.infer_type([self.examples[name]]))
+            )
+        self.state.update(schema=base64.b64encode(schema.serialize()).decode(), kinds=kinds)
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, batch.schema) as stream:
+            stream.write_batch(batch)
+        return sink.getvalue().to_pybytes()
+
+    def convert(self, draft: IO[bytes], file: IO[bytes], scratch: Path) -> None:
+        schema = self._schema() or pa.schema([])
+        for name, example in self.examples.items():
+            schema = schema.append(pa.field(name, pa.infer_type([example])))
+        size = draft.seek(0, 2)
+        draft.seek(0)
+        try:
+            with pq.ParquetWriter(file, schema, compression="zstd") as writer:
+                while (began := draft.tell()) < size:
+                    parts = []
+                    while draft.tell() < min(size, began + ROW_GROUP_BYTES):
+                        parts.append(_conformed(pa.ipc.open_stream(draft).read_all(), schema))
+                    if len(group := pa.concat_tables(parts)):
+                        writer.write_table(group)
+        except pa.ArrowException as error:
+            raise InputError(f"Parquet cannot hold these records: {error} Write JSONL.") from None
+
+
+def _conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    if table.schema == schema:
+        return table
+    columns = []
+    for field in schema:
+        try:
+            held = table[field.name] if field.name in table.schema.names else pa.nulls(len(table))
+            columns.append(held.cast(field.type))
+        except pa.ArrowException as error:
+            raise _cannot_hold(field.name, error) from None
+    return pa.table(columns, schema=schema)
