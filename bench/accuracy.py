@@ -61,13 +61,16 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--arch", default=TrainSettings.arch)
     parser.add_argument("--size", default=TrainSettings.size)
+    parser.add_argument("--epochs", type=int, default=TrainSettings.epochs)
     parser.add_argument("--recipe", default=TrainSettings.recipe)
     parser.add_argument("--reference", action="store_true", help="train in plain PyTorch")
     parser.add_argument("--keep", type=Path, help="a folder for the models of these settings")
     options = parser.parse_args()
     if options.reference:
         Trainer.layers = ReferenceLayers
-    settings = {name: getattr(options, name) for name in ("arch", "size", "recipe", "threads")}
+    settings = {
+        name: getattr(options, name) for name in ("arch", "size", "epochs", "recipe", "threads")
+    }
 
     print(f"| {COLUMNS} |\n" + "|---" * (COLUMNS.count("|") + 1) + "|")
     for name in options.sets:

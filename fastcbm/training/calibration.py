@@ -19,6 +19,9 @@ _SHARES: dict[Branch, float] = {"network": 0.6, "ngram": 0.4}
 _FIXED_NOISE, _MOST_NOISE = 0.01, 0.9
 # Priors around the fixed values. They also keep the scales finite when no row is wrong.
 _LOG_SCALE_SPREAD, _NOISE_SPREAD, _SHARED_BIAS_SPREAD, _OWN_BIAS_SPREAD = 0.7, 2.0, 3.0, 0.5
+# How two branches share the work differs from set to set, but their sum hardly does. Its prior is
+# Student's t, which lets an unusual set have its way.
+_SUM_SPREAD, _SUM_DEGREES = 0.15, 4
 
 
 def _fixed_blend(objective: Objective, rows: Indices, outputs: Mapping[Branch, Floats]) -> Blend:
@@ -69,7 +72,13 @@ def fit_blend(
         scales, bias, noise = parts(free)
         logits = torch.tensordot(scales, values, 1) + bias
         logits = with_noise(logits, task, noise, free.new_tensor(fixed.chance), torch)
-        mean = (objective.loss(logits, rows) + free.square().sum() / 2) / len(rows)
+        penalty = free.square().sum() / 2
+        if task == "classification" and len(outputs) > 1:
+            total = scales @ free.new_tensor([_SHARES[b] / fixed.scales[b] for b in outputs])
+            penalty += (
+                (_SUM_DEGREES + 1) / 2 * ((total.log() / _SUM_SPREAD) ** 2 / _SUM_DEGREES).log1p()
+            )
+        mean = (objective.loss(logits, rows) + penalty) / len(rows)
         return mean.item(), torch.autograd.grad(mean, free)[0].numpy()
 
     start = np.zeros(len(spreads))

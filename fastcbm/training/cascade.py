@@ -9,7 +9,7 @@ from fastcbm.runtime.scores import softmax
 from fastcbm.text.ngram import Margins
 
 LEAST_CASCADE_ROWS = 400
-MOST_LOST = 0.0015  # Of the validation score.
+MOST_LOST = 0.001  # Of the validation score.
 _SHARES = np.linspace(0, 1, 101)
 
 

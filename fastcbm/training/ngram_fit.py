@@ -21,7 +21,8 @@ from fastcbm.training.packed import PackedFile
 COSTS = (0.3, 1.0, 4.0)
 FIXED_COST = 1.0
 MOST_ENTRIES = 1 << 21  # Of eight weights and 20 bytes each, however many classes there are.
-_MOST_PASSES, _TOLERANCE = 12, 0.1
+# A large set needs few passes: it repeats itself.
+_LEAST_PASSES, _MOST_PASSES, _ENOUGH_STEPS, _TOLERANCE = 2, 12, 2_000_000, 0.1
 _BIAS_VARIANCE = 0.25
 _WORKING_BYTES = 512 << 20
 _FEATURE_MASK = (1 << _C.NGRAM_FEATURE_BITS) - 1
@@ -113,8 +114,9 @@ class _Fit:
 
         duals, path, texts = np.zeros_like(targets), [], self.terms.all
         rng = np.random.default_rng([self.seed, first])
+        passes = min(_MOST_PASSES, max(_LEAST_PASSES, _ENOUGH_STEPS // len(self.train)))
         for cost in self.costs:  # Each starts from the solution of the one before.
-            for _ in range(_MOST_PASSES):
+            for _ in range(passes):
                 violation = max(
                     _C.descend(
                         texts.ids,
