@@ -18,7 +18,7 @@ from files import load, save
 import fastcbm
 from fastcbm.config import Shard
 from fastcbm.errors import FastcbmError, InputError
-from fastcbm.jobs import classify
+from fastcbm.jobs import run as loop
 from fastcbm.jobs.job import Watcher
 from fastcbm.jobs.journal import Journal
 
@@ -90,7 +90,7 @@ def test_a_run_stopped_again_and_again_ends_in_the_same_bytes(label, rows, sourc
 
 def test_kills_at_any_line_lose_and_repeat_nothing(label, rows, monkeypatch):
     """Each child dies without warning at a random line of the code that writes."""
-    monkeypatch.setattr(classify, "COMMIT_SECONDS", 0)
+    monkeypatch.setattr(loop, "COMMIT_SECONDS", 0)
     content = [json.dumps(row) if row["id"] % 9 else "broken" for row in rows[:60]]
     Path("in.jsonl").write_text("\n".join(content))
     options = {"batch_bytes": 1500, "threads": 1, "overwrite": False}
@@ -102,7 +102,7 @@ def test_kills_at_any_line_lose_and_repeat_nothing(label, rows, monkeypatch):
             nonlocal lines
             if (lines := lines - 1) == 0:
                 os.kill(os.getpid(), signal.SIGKILL)
-            watched = "jobs/classify.py", "journal.py", "output.py"
+            watched = "jobs/classify.py", "jobs/run.py", "journal.py", "output.py"
             return trace if frame.f_code.co_filename.endswith(watched) else None
 
         sys.settrace(trace)
@@ -191,7 +191,7 @@ def test_resuming_a_finished_run_does_nothing(label, rows, monkeypatch, has_attr
 
 
 def test_a_late_bad_record_costs_none_of_the_work_before_it(label, rows, monkeypatch):
-    monkeypatch.setattr(classify, "WORTH_KEEPING_SECONDS", 0)
+    monkeypatch.setattr(loop, "WORTH_KEEPING_SECONDS", 0)
     save("in.jsonl", [*rows, [], *rows[:2]])
     with pytest.raises(InputError, match=r"line 541.*add --resume and --rejects"):
         label("in.jsonl", "out.jsonl", batch_bytes=1000)

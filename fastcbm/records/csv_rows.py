@@ -1,20 +1,16 @@
-"""Lines of delimited text to rows, and which delimiter and quoting a file uses."""
+"""Lines of delimited text to rows, each with its place in the file."""
 
 import csv
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 from fastcbm.errors import InputError
-from fastcbm.records import fields
-from fastcbm.records.batch import MAX_RECORD_BYTES, NOT_UTF8, TOO_LONG, Position, Reject, Request
-from fastcbm.records.layout import SAMPLE_ROWS, Row, is_empty, usual_width
+from fastcbm.records.batch import MAX_RECORD_BYTES, NOT_UTF8, TOO_LONG, Position, Reject
+from fastcbm.records.layout import Row
 from fastcbm.records.line_batches import BYTE_ORDER_MARK, shown
 from fastcbm.records.streams import Chunk
 
-ONE_COLUMN = "\ud800"  # A delimiter that no text holds.
-_DELIMITERS = ",;\t|"
 _QUOTE_ADVICE = "If quotes are plain text in this file, add --quote none"
 
 
@@ -168,79 +164,3 @@ class RowReader:
             len(bare) != width or len(lines) > 1 or any('""' in c[1:-1] for c in bare)
         )
         return cells
-
-
-def _sample(reader: RowReader) -> list[Row]:
-    """A bad first row ends it, so that a later one is not taken for the header."""
-    rows: list[Row] = []
-    for row in islice(reader, 10 * SAMPLE_ROWS):
-        if isinstance(row, Reject):
-            reader.first_flaw = reader.first_flaw or row
-            if not rows:
-                break
-        elif not is_empty(row[1]):
-            rows.append(row)
-    return rows[:SAMPLE_ROWS]
-
-
-def _evenness(rows: list[Row]) -> float:
-    """The share of the rows that have the usual number of cells, if that is more than one."""
-    width = usual_width(rows)
-    return sum(len(cells) == width > 1 for _, cells in rows) / len(rows)
-
-
-def find_dialect(
-    where: str, head: bytes, start: Position, usual: str, request: Request
-) -> tuple[Dialect, list[Row]]:
-    """The dialect, and the first rows in it. `usual` is the delimiter that the name suggests."""
-    settings = request.settings
-    quote = None if settings.quote == "none" else settings.quote or '"'
-
-    def tried(dialect: Dialect) -> tuple[Dialect, list[Row], RowReader]:
-        lines = head[start.offset :]
-        reader = RowReader([Chunk(lines, len(head))] if lines else [], dialect, start)
-        return dialect, _sample(reader), reader
-
-    def names_text(cells: Sequence[str]) -> bool:
-        name = settings.text_fields[0]
-        return len(cells) > 1 and not name.isdecimal() and bool(fields.find(name, cells))
-
-    def merit(trial: tuple[Dialect, list[Row], RowReader]) -> tuple[float, ...]:
-        dialect, rows, _ = trial
-        if not rows:
-            return ()
-        first, even = rows[0][1], _evenness(rows)
-        below_a_title = any(names_text(cells) for _, cells in rows[:20])
-        return names_text(first), round(even, 1), below_a_title, dialect.delimiter == usual
-
-    delimiters = settings.delimiter or _DELIMITERS
-    # Quotes may be mere text in a TSV, so its width is counted without them.
-    trials = [
-        tried(Dialect(mark, None if mark == "\t" and not settings.quote else quote))
-        for mark in delimiters
-    ]
-    if "\t" in delimiters and not settings.quote:
-        trials.insert(0, tried(Dialect("\t", quote)))
-    dialect, rows, reader = max(trials, key=merit)
-    dialect = replace(dialect, quote=quote)
-    if not rows:
-        if flaw := reader.first_flaw:
-            raise InputError(f"{where}, line {flaw.number}: {flaw.reason}.")
-        return dialect, rows
-    first = rows[0][1]
-    dialect = replace(dialect, width=usual_width(rows) if settings.header is False else len(first))
-    if dialect.width == 1 and not settings.delimiter and dialect.delimiter != "\t":
-        if fields.find(settings.text_fields[0], first) or settings.header is False:
-            dialect = replace(dialect, delimiter=ONE_COLUMN)
-    elif dialect.delimiter == "\t" and not settings.quote:
-        dialect, _, reader = tried(replace(dialect, guarded=True))
-        if reader.met_bare_quotes != reader.met_needed_quotes:
-            dialect = replace(
-                dialect, guarded=False, quote=None if reader.met_bare_quotes else quote
-            )
-    elif all(cell.startswith(" ") for _, cells in rows[:2] for cell in cells[1:2]):
-        dialect = replace(dialect, skips_spaces=True)
-    dialect, rows, reader = tried(dialect)
-    if not rows and (flaw := reader.first_flaw):
-        raise InputError(f"{where}, line {flaw.number}: {flaw.reason}.")
-    return dialect, rows

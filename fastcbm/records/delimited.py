@@ -9,7 +9,8 @@ from typing import Any
 
 from fastcbm.errors import InputError
 from fastcbm.records.batch import TOO_LONG, Position, Records, Reject, Request, Rows, Table
-from fastcbm.records.csv_rows import ONE_COLUMN, RowReader, find_dialect
+from fastcbm.records.csv_dialect import ONE_COLUMN, find_dialect
+from fastcbm.records.csv_rows import RowReader
 from fastcbm.records.json_values import as_text
 from fastcbm.records.layout import Layout, find_layout
 from fastcbm.records.line_batches import BYTE_ORDER_MARK

@@ -20,6 +20,8 @@ from fastcbm.text.ngram import Margins
 
 GPU_WORKERS = 4  # Enough to overlap tokenising, copies and kernels; each holds a batch on the GPU.
 
+_BYTES_TIMES_OUTPUTS = 1 << 25
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -47,7 +49,9 @@ class Engine:
         self.on_gpu = bool(self.network and self.network.on_gpu)
         self.precision = resolve_precision(model, settings, self.on_gpu)
         self.threads = settings.thread_count
-        self.batch_bytes = (self.network.scorer if self.network else NativeLayers).batch_bytes
+        worthwhile = (self.network.scorer if self.network else NativeLayers).batch_bytes
+        # A text may be a few bytes, and still has a score for every class.
+        self.batch_bytes = min(worthwhile, max(1 << 13, _BYTES_TIMES_OUTPUTS // len(model.priors)))
         self._prior_logits = prior_logits(model)
 
     def score(self, texts: Sequence[str]) -> Scores:
