@@ -6,6 +6,7 @@ import safetensors.numpy
 
 import fastcbm
 from fastcbm.errors import InputError
+from fastcbm.runtime.tensor_file import write_tensors
 
 
 def rewritten(path, **changes):
@@ -39,6 +40,12 @@ def test_a_damaged_file_is_refused(model_path, tmp_path, damage, message):
     (tmp_path / "bad.fcbm").write_bytes(damage(model_path))
     with pytest.raises(InputError, match=message):
         fastcbm.load(tmp_path / "bad.fcbm")
+
+
+def test_a_sound_file_that_is_no_whole_model_is_refused(tmp_path):
+    write_tensors(tmp_path / "part.fcbm", 1, {"kind": "model"}, {}, overwrite=False)
+    with pytest.raises(InputError, match="lacks a part"):
+        fastcbm.load(tmp_path / "part.fcbm")
 
 
 def test_a_file_is_replaced_only_on_request_and_only_whole(model_path, tmp_path, monkeypatch):

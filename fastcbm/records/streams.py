@@ -83,7 +83,7 @@ class Stream:
         self._decoder = codec.incrementaldecoder("surrogateescape") if self.recoded else None
         self.is_live = source.size is None
         self.seekable = self._file is self._raw and not (self.is_live or self.recoded)
-        self._pending, self.offset = b"", 0
+        self._pending, self.offset = memoryview(b""), 0
 
     def done(self) -> float:
         source = self.source
@@ -107,11 +107,12 @@ class Stream:
 
     def peek(self, size: int) -> bytes:
         """So many bytes, or fewer at the end. From a pipe, those that have come, if any."""
-        while len(self._pending) < size and not (self.is_live and self._pending):
-            if not (more := self._read(size - len(self._pending))):
+        while (held := len(self._pending)) < size and not (self.is_live and held):
+            if not (more := self._read(size - held)):
                 break
-            self._pending += more
-        return self._pending[:size]
+            self._pending = memoryview(bytes(self._pending) + more if held else more)
+        # A view, since a long line that was put back is then read again in small steps.
+        return bytes(self._pending[:size])
 
     def read(self, size: int) -> bytes:
         data = self.peek(size)
@@ -120,12 +121,12 @@ class Stream:
         return data
 
     def _unread(self, data: bytes) -> None:
-        self._pending, self.offset = data + self._pending, self.offset - len(data)
+        self._pending, self.offset = memoryview(data + self._pending), self.offset - len(data)
 
     def skip_to(self, offset: int) -> None:
         if self.seekable:
             self._raw.seek(offset)
-            self._pending, self.offset = b"", offset
+            self._pending, self.offset = memoryview(b""), offset
         while self.offset < offset and self.read(min(offset - self.offset, 1 << 20)):
             pass
 

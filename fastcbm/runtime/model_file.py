@@ -18,6 +18,7 @@ from fastcbm.text.tokenizer import Tokenizer, TokenRules
 
 FORMAT_VERSION = 1
 _NGRAM = "ngram_"
+_REMEDY = "Copy or train it again."
 
 
 def save_model(model: Model, path: str | os.PathLike[str], overwrite: bool = False) -> None:
@@ -55,7 +56,14 @@ def load_model(path: str | os.PathLike[str]) -> Model:
         raise InputError(
             f"There is no model at {path}. `fastcbm train` makes one, and -m names one."
         )
-    header, tensors = read_tensors(Path(path), FORMAT_VERSION, "model", "Copy or train it again.")
+    header, tensors = read_tensors(Path(path), FORMAT_VERSION, "model", _REMEDY)
+    try:
+        return _model(header, tensors)
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{path} lacks a part of a model ({error}). {_REMEDY}") from None
+
+
+def _model(header: Header, tensors: Weights) -> Model:
     config, training = header["config"], header["training"]
     tokens = tensors.pop("vocabulary").tobytes().decode().split("\n")
     epochs = tuple(Epoch(**epoch) for epoch in training["epochs"])
