@@ -39,6 +39,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("set", choices=TEACHERS)
     parser.add_argument("--size", default=TrainSettings.size)
+    parser.add_argument("--epochs", type=int, default=TrainSettings.epochs)
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--threads", type=int, default=2)
     options = parser.parse_args()
@@ -57,7 +58,12 @@ def main() -> None:
         "|\n|---|---|---|---|"
     )
     for seed in range(options.seeds):
-        settings = {"size": options.size, "seed": seed, "threads": options.threads}
+        settings = {
+            "size": options.size,
+            "seed": seed,
+            "threads": options.threads,
+            "epochs": options.epochs,
+        }
         alone = fastcbm.Classifier(**settings).fit(*training)
         pupil = fastcbm.Classifier(**settings, teacher=TEACHERS[options.set])
         pupil.fit(*training, unlabelled=corpus)
