@@ -1,6 +1,6 @@
 """Test accuracy against file-to-file speed on one thread, for our settings and for other tools.
 
-    python bench/dial.py DATA FOLDER ag_news trec --plot docs/dial.svg
+    python bench/dial.py DATA FOLDER ag_news --plot docs/dial.svg
 
 FOLDER keeps every trained model. Each contender labels copies of the test split, from JSONL to
 JSONL. Ours is timed as a command, with its start-up, and the others with their models loaded.

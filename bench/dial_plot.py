@@ -26,7 +26,14 @@ def draw(results: dict[str, dict[str, tuple[float, float]]], path: Path) -> None
                 label=family.replace("small", "--size small"),
             )
             for title, (rate, accuracy) in own.items() if family == "fastcbm" else ():
-                _name(axes, title.replace("--network-", ""), rate, accuracy, colour, 7)
+                _name(
+                    axes,
+                    title.replace("--network-", ""),
+                    rate,
+                    accuracy,
+                    colour,
+                    -13 if "share" in title else 7,
+                )
         peers = {title: point for title, point in points.items() if not title.startswith("fastcbm")}
         slower = min((title for title in peers if title.startswith("MiniLM")), key=peers.get)
         for title, (rate, accuracy) in peers.items():
@@ -38,7 +45,7 @@ def draw(results: dict[str, dict[str, tuple[float, float]]], path: Path) -> None
                     rate,
                     accuracy,
                     "#444444",
-                    -13,
+                    7 if "bigrams" in title else -13,
                 )
         axes.set(
             xscale="log",

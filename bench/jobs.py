@@ -16,6 +16,7 @@ import tempfile
 import time
 from contextlib import chdir
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 from fastcbm.benchmarks.timing import race
@@ -56,14 +57,12 @@ class Bench:
         """A run whose scores are all remembered does everything but score."""
         rows = load(self.corpus(30_000))
         engine, remembering = (Engine(load_model(self.model), RunSettings(threads=1)) for _ in "ab")
-        known = {}
+        known = []
 
-        def remembered(texts):
-            if (key := (len(texts), *texts[:1], *texts[-1:])) not in known:
-                known[key] = engine.score(texts)
-            return known[key]
+        def recording(texts):
+            known.append(engine.score(texts))
+            return known[-1]
 
-        remembering.score = remembered
         print("| Format | Reading and writing, µs a record | Share of a whole run |\n|---|---|---|")
         for name in FORMATS:
             if name == "txt":
@@ -72,9 +71,11 @@ class Bench:
                 save(f"in.{name}", rows)
             job = Job([Path(f"in.{name}")], Path(f"out.{name}"))
             around = partial(classify_files, remembering, job, overwrite=True)
-            start = time.perf_counter()
+            remembering.score, start = recording, time.perf_counter()
             around()
-            whole, seconds = time.perf_counter() - start, race({0: around}, 0, rounds=3)[0]
+            whole = time.perf_counter() - start
+            remembering.score = partial(next, cycle(known))
+            seconds = race({0: around}, 0, rounds=3)[0]
             known.clear()
             print(
                 f"| {name} | {1e6 * seconds / len(rows):.1f} | {seconds / whole:.1%} |", flush=True
@@ -116,7 +117,7 @@ class Bench:
         )
 
     def ray(self) -> None:
-        run = partial(self.run, self.corpus(1_700_000), "-o")
+        run = partial(self.run, self.corpus(1_200_000), "-o")
         seconds = {}
         for name, options in (
             ("local", ["out.jsonl", "--overwrite"]),
