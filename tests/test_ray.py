@@ -61,7 +61,9 @@ def dying(marker, times):
                     os.kill(os.getpid(), signal.SIGKILL)
                 return classify.classify_sources(engine, job, *rest, **options)
 
-            cluster.classify_sources, cluster.MOST_RETRIES = die_or_classify, 1
+            # The base class reaches the worker by value, with globals of its own.
+            names = super().__call__.__func__.__globals__
+            names.update(classify_sources=die_or_classify, MOST_RETRIES=1)
             return super().__call__(batch)
 
     marker.mkdir()
