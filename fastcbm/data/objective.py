@@ -8,12 +8,7 @@ from numpy.typing import NDArray
 
 from fastcbm.config import Task
 from fastcbm.data.targets import Classes, Numbers, Targets
-from fastcbm.probabilities import sigmoid, softmax
 from fastcbm.text.batch import Doubles, Floats, Indices
-
-# A teacher is sure of nearly everything. Softened, its outputs also say which mistakes are near.
-TEACHER_TEMPERATURE = 2.0
-TEACHER_SHARE = 0.5  # This is its share of the target of a training row that has a label too.
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +24,6 @@ class Objective:
     spread: float = 1.0
     """A branch learns (target - centre) / spread, and is saved with that undone."""
     offset: float = 0.0
-    taught: tuple[Floats, Floats] | None = None
-    """A teacher's targets for every row, and its share of each row's target."""
 
     @classmethod
     def of(cls, targets: Targets, train: Indices, balanced: bool) -> Self:
@@ -55,23 +48,9 @@ class Objective:
     def task(self) -> Task:
         return self.targets.task
 
-    def imitating(self, logits: Floats, labelled: int, train: Indices) -> Self:
-        """Learn from a teacher's `logits` too. The first `labelled` rows have labels as well."""
-        shares, temperatures = np.zeros((2, len(logits), 1), np.float32)
-        shares[train], shares[labelled:] = TEACHER_SHARE, 1
-        temperatures[:], temperatures[train] = 1, TEACHER_TEMPERATURE
-        if self.task == "classification":
-            logits = softmax(logits / temperatures)
-        elif self.task == "multi-label":
-            logits = sigmoid(logits)  # Softened, every rare label would look likely.
-        return replace(self, taught=(logits, shares))
-
     def soft_targets(self, rows: Indices) -> NDArray[Any]:
         """Return [rows, outputs]: probabilities, or standardised numbers."""
-        wanted = self.targets.dense(rows)
-        if self.taught:
-            wanted = wanted + self.taught[1][rows] * (self.taught[0][rows] - wanted)
-        return (wanted - self.centre) / self.spread
+        return (self.targets.soft(rows) - self.centre) / self.spread
 
     def costs(self, rows: Indices | slice, outputs: slice = slice(None)) -> tuple[Doubles, Doubles]:
         """Return what a mistake costs where a row has a label, and where it has not.

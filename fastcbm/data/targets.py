@@ -37,9 +37,17 @@ class Targets(ABC):
     def dense(self, rows: Indices) -> NDArray[Any]:
         """Return the targets of `rows` as [rows, outputs]."""
 
+    def soft(self, rows: Indices) -> NDArray[Any]:
+        """Return what `dense` does, but with probabilities for the rows that have them."""
+        return self.dense(rows)
+
     @abstractmethod
-    def with_answers(self, logits: Floats) -> Self:
-        """Add a row for each row of a teacher's `logits`, labelled as the teacher would."""
+    def with_answers(self, answers: Floats) -> Self:
+        """Add a row for each of a teacher's `answers`, which are probabilities or numbers."""
+
+    @abstractmethod
+    def softened(self, rows: Indices, wanted: Floats) -> Self:
+        """Have these `rows` learnt as `wanted`. They keep their classes."""
 
     @abstractmethod
     def with_copies(self, rows: Indices) -> Self:
@@ -52,6 +60,8 @@ class Classes(Targets):
 
     classes: Batch
     """Each row's classes, as places in `labels`."""
+    probabilities: Floats | None = None
+    """[rows, labels], if any row has soft labels. Its classes are then the likely ones."""
 
     @property
     def _row_of_each(self) -> Indices:
@@ -92,20 +102,32 @@ class Classes(Targets):
         true[rows, ids[places] - outputs.start] = True
         return true
 
-    def with_answers(self, logits: Floats) -> Self:
-        ones = np.ones(len(logits), np.int64)
+    def soft(self, rows: Indices) -> NDArray[Any]:
+        return self.dense(rows) if self.probabilities is None else self.probabilities[rows]
+
+    def with_answers(self, answers: Floats) -> Self:
+        likely = answers > 0.5
         if self.task == "classification":
-            return self._with(logits.argmax(axis=1), ones, ones)
-        return self._with(np.nonzero(logits > 0)[1], np.count_nonzero(logits > 0, axis=1), ones)
+            likely = np.arange(len(self.labels)) == answers.argmax(axis=1, keepdims=True)
+        classes = Batch(np.nonzero(likely)[1].astype(np.int32), offsets_of(likely.sum(axis=1)))
+        return self._with(classes, np.ones(len(answers)), answers)
+
+    def softened(self, rows: Indices, wanted: Floats) -> Self:
+        probabilities = self.soft(np.arange(len(self.classes))).astype(np.float32)
+        probabilities[rows] = wanted
+        return replace(self, probabilities=probabilities)
 
     def with_copies(self, rows: Indices) -> Self:
-        copied = self.classes.take(rows)
-        return self._with(copied.ids, copied.lengths, self.weights[rows])
+        soft = None if self.probabilities is None else self.probabilities[rows]
+        return self._with(self.classes.take(rows), self.weights[rows], soft)
 
-    def _with(self, ids: NDArray[Any], counts: Indices, weights: NDArray[Any]) -> Self:
-        offsets = offsets_of(np.append(self.classes.lengths, counts))
-        classes = Batch(np.append(self.classes.ids, ids.astype(np.int32)), offsets)
-        return replace(self, classes=classes, weights=np.append(self.weights, weights))
+    def _with(self, added: Batch, weights: Doubles, soft: Floats | None) -> Self:
+        if soft is not None:
+            soft = np.concatenate([self.soft(np.arange(len(self.classes))), soft], dtype=np.float32)
+        offsets = offsets_of(np.append(self.classes.lengths, added.lengths))
+        classes = Batch(np.append(self.classes.ids, added.ids), offsets)
+        weights = np.append(self.weights, weights)
+        return replace(self, classes=classes, weights=weights, probabilities=soft)
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,8 +152,13 @@ class Numbers(Targets):
     def dense(self, rows: Indices) -> Doubles:
         return self.numbers[rows, None]
 
-    def with_answers(self, logits: Floats) -> Self:
-        return self._with(logits[:, 0], np.ones(len(logits)))
+    def with_answers(self, answers: Floats) -> Self:
+        return self._with(answers[:, 0], np.ones(len(answers)))
+
+    def softened(self, rows: Indices, wanted: Floats) -> Self:
+        numbers = self.numbers.copy()
+        numbers[rows] = wanted[:, 0]
+        return replace(self, numbers=numbers)
 
     def with_copies(self, rows: Indices) -> Self:
         return self._with(self.numbers[rows], self.weights[rows])

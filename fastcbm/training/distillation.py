@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from fastcbm.config import TrainSettings
+from fastcbm.config import Task, TrainSettings
 from fastcbm.data.audit import check_learnable
 from fastcbm.data.targets import Numbers
 from fastcbm.data.validation import validate
 from fastcbm.errors import InputError
+from fastcbm.probabilities import sigmoid, softmax
 from fastcbm.progress import Progress
 from fastcbm.teachers.classifier import ClassifierTeacher
 from fastcbm.teachers.fine_tuning import fine_tune
@@ -19,6 +20,9 @@ from fastcbm.training.plan import Plan
 from fastcbm.training.reading import Rows, Taught, TrainingData, check_added, held_out
 
 CACHED_TEXTS = 1024
+# A teacher is sure of nearly everything. Softened, its outputs also say which mistakes are near.
+TEACHER_TEMPERATURE = 2.0
+TEACHER_SHARE = 0.5  # This is its share of the target of a training row that has a label too.
 
 
 def load_teacher(
@@ -55,14 +59,26 @@ def taught(
         check_added(corpus, first, corpus.add_unlabelled(unlabelled, valid), "unlabelled", progress)
         corpus.decide_on_markup(np.arange(first, len(corpus)))
     logits = _logits(rows, teacher, plan, progress)
-    targets, train = rows.targets.with_answers(logits[first:]), rows.trained_from(first, rng)
+    task = rows.targets.task
+    answers = _answers(task, logits[first:])
+    targets, train = rows.targets.with_answers(answers), rows.trained_from(first, rng)
     if not first:
         train, valid = held_out(corpus, targets, plan, rng)
     check_learnable(targets, train, len(train))
+    shares = np.where(train < first, TEACHER_SHARE, 1)[:, None]
+    wanted = _answers(task, logits[train], TEACHER_TEMPERATURE)
+    targets = targets.softened(train, shares * wanted + (1 - shares) * targets.soft(train))
     rows = replace(rows, targets=targets, train=train, valid=valid)
     if first and len(valid):
         score = validate(rows.objective(plan), logits[valid], valid)[0]
-    return replace(rows, taught=Taught(logits, teacher.identity, score))
+    return replace(rows, taught=Taught(teacher.identity, score))
+
+
+def _answers(task: Task, logits: Floats, temperature: float = 1) -> Floats:
+    if task == "classification":
+        return softmax(logits / temperature)
+    # Softened, every rare label would look likely.
+    return sigmoid(logits) if task == "multi-label" else logits
 
 
 def _logits(rows: Rows, teacher: ClassifierTeacher, plan: Plan, progress: Progress) -> Floats:

@@ -27,7 +27,7 @@ from fastcbm.errors import InputError
 from fastcbm.progress import Progress
 from fastcbm.records.labels import label_name
 from fastcbm.teachers.classifier import ClassifierTeacher
-from fastcbm.text.batch import Floats, Indices
+from fastcbm.text.batch import Indices
 from fastcbm.training.plan import Plan
 
 
@@ -58,7 +58,6 @@ class TrainingData:
 class Taught:
     """What a teacher said of every row."""
 
-    logits: Floats
     identity: str
     score: float | None
     """The teacher's own score on the validation rows."""
@@ -78,13 +77,10 @@ class Rows:
     taught: Taught | None = None
 
     def objective(self, plan: Plan, train: Indices | None = None) -> Objective:
-        """Measure the `train` rows (by default ours) without the copies, and add the teacher."""
+        """Measure the `train` rows (by default ours) without the copies."""
         end, train = self.labelled + self.copies, self.train if train is None else train
         originals = train[(train < self.labelled) | (train >= end)]
-        objective = Objective.of(self.targets, originals, plan.settings.class_weights == "balanced")
-        if self.taught:
-            return objective.imitating(self.taught.logits, end, self.train)
-        return objective
+        return Objective.of(self.targets, originals, plan.settings.class_weights == "balanced")
 
     def trained_from(self, first: int, rng: np.random.Generator) -> Indices:
         """Return the training rows, shuffled with the corpus's rows from `first` on."""
