@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastcbm.config import Task
 from fastcbm.text.batch import Floats
 
 
@@ -24,6 +25,13 @@ def softmax(logits: Floats) -> Floats:
     powers = np.exp(logits - logits.max(axis=1, keepdims=True))
     powers /= powers.sum(axis=1, keepdims=True)
     return powers
+
+
+def to_answers(task: Task, logits: Floats) -> Floats:
+    """Turn `logits` into probabilities, as the `task` has them. A regression's stay as they are."""
+    if task == "regression":
+        return logits
+    return softmax(logits) if task == "classification" else sigmoid(logits)
 
 
 def rounded(scores: NDArray[np.floating[Any]]) -> NDArray[np.float64]:

@@ -5,9 +5,9 @@ import pytest
 
 import fastcbm
 from fastcbm.branches.network.encoder import SHIPPED_PATH, shipped_encoder
-from fastcbm.branches.network.frozen import names_as_words
 from fastcbm.branches.network.quantised import dequantised, quantised
 from fastcbm.config import SIZES, NetworkConfig
+from fastcbm.data.class_list import NO_CLASSES
 from fastcbm.errors import InputError
 
 TOPICS = {
@@ -104,7 +104,8 @@ def test_names_that_are_no_words_change_nothing():
     ],
 )
 def test_names_as_words(labels, words):
-    assert names_as_words(labels) == words
+    meanings = NO_CLASSES.of(labels).meanings
+    assert (meanings and [texts[0] for texts in meanings]) == words
 
 
 def test_multi_label_and_regression_gain_too():

@@ -11,6 +11,7 @@ from fastcbm.branches.base import Branch, Outputs
 from fastcbm.branches.epoch import Epoch
 from fastcbm.branches.network.encoder import Encoder
 from fastcbm.config import Head, TrainSettings
+from fastcbm.data.class_list import Meanings
 from fastcbm.data.corpus import Corpus
 from fastcbm.data.objective import Objective
 from fastcbm.data.split import Split
@@ -48,10 +49,20 @@ class Inherited:
     """The objective's centre, as that model's branches would give it."""
 
 
+class Kind(Protocol):
+    """What a blend knows of one of its parts, such as a class of `Branch`."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def share(self) -> float: ...
+
+
 class HeldOut(NamedTuple):
     """The outputs of a `kind` of branch for validation rows, each by the fold that held it out."""
 
-    kind: type[Branch]
+    kind: Kind
     outputs: Outputs
     are_margins: bool
     """Whether the outputs are on an SVM's scale, and not logits."""
@@ -93,6 +104,7 @@ class FitJob:
     corpus: Corpus
     objective: Objective
     split: Split
+    meanings: Meanings | None
     inherited: Inherited | None
     encoder: Encoder | None
     fine_tunes: bool

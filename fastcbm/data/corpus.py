@@ -167,6 +167,11 @@ class Corpus:
             yield [text for text, keep in zip(texts, wanted[: len(texts)], strict=True) if keep]
             wanted = wanted[len(texts) :]
 
+    def starts(self, rows: Indices, characters: int | None = None) -> list[str]:
+        """Return up to so many `characters` of the text of each of the distinct `rows`, in turn."""
+        found = [text[:characters] for texts in self.texts(rows) for text in texts]
+        return [found[place] for place in rows.argsort().argsort()]
+
     def tokenise(self, tokenizer: Tokenizer) -> TokenFile:
         batches = (tokenizer.encode(texts, self._threads) for texts in self.texts())
         return TokenFile(self.new_file(), batches, len(tokenizer.tokens))

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from fastcbm.data.targets import Targets
 from fastcbm.text.batch import Indices
 
+Digests = NDArray[np.uint64]
+
 VALID_SHARE = 0.1
 MOST_VALID_TEXTS = 5000
 MOST_VALID_SCORES = 1 << 23  # Rows times classes.
@@ -46,6 +48,13 @@ class Split:
         """Whether the validation rows are learnt in the end."""
         return len(self.train) > len(self.folds[0].train)
 
+    def shows_better(self, loss: float, than: float, nats: float = 1.0) -> bool:
+        """Tell whether a mean `loss` on the unseen rows is lower by so many `nats` in all.
+
+        A choice that mostly helps then stands, unless those rows speak against it.
+        """
+        return loss + nats / max(1, len(self.unseen)) < than
+
 
 def most_valid_rows(targets: Targets) -> int:
     """Return how many rows can be validated on in bounded memory."""
@@ -54,7 +63,7 @@ def most_valid_rows(targets: Targets) -> int:
 
 def stratified_split(
     strata: Indices,
-    digests: NDArray[np.uint64],
+    digests: Digests,
     rng: np.random.Generator,
     seen: NDArray[np.bool_] | None = None,
 ) -> tuple[Indices, Indices]:
@@ -78,9 +87,7 @@ def stratified_split(
     return rows[~held[text_of[rows]]], rows[held[text_of[rows]]]
 
 
-def stratified_folds(
-    strata: Indices, digests: NDArray[np.uint64], rng: np.random.Generator
-) -> list[Fold]:
+def stratified_folds(strata: Indices, digests: Digests, rng: np.random.Generator) -> list[Fold]:
     """Deal each stratum's texts out to the folds, so that classes of equal size stay so in each.
 
     Copies of a text stay together, and a stratum's only text is always trained on.
@@ -95,7 +102,7 @@ def stratified_folds(
 
 
 def _shuffled_strata(
-    strata: Indices, digests: NDArray[np.uint64], rng: np.random.Generator
+    strata: Indices, digests: Digests, rng: np.random.Generator
 ) -> tuple[Indices, Indices, list[Indices]]:
     """Number the distinct texts. Return each one's first row, each row's text, and the strata."""
     _, first_rows, text_of = np.unique(digests, return_index=True, return_inverse=True)

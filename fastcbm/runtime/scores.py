@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from fastcbm.probabilities import sigmoid, softmax, to_logits
+from fastcbm.probabilities import to_answers, to_logits
 from fastcbm.runtime.model import Model
 from fastcbm.text.batch import Floats
 
@@ -50,12 +50,8 @@ class Scores:
 
     def values(self) -> NDArray[np.floating[Any]]:
         """Return probabilities, or in regression the predicted numbers."""
-        if self.model.task == "regression":
-            offset = self.model.offset
-            return self.logits.astype(np.float64) + offset if offset else self.logits
-        if self.model.task == "multi-label":
-            return sigmoid(self.logits)
-        return softmax(self.logits)
+        offset, values = self.model.offset, to_answers(self.model.task, self.logits)
+        return values.astype(np.float64) + offset if offset else values
 
     def given(self) -> NDArray[np.bool_]:
         """Tell which labels each text gets, as [texts, classes]."""

@@ -3,18 +3,20 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
+from fastcbm.branches.base import Branch
 from fastcbm.branches.fitting import Calibration, HeldOut
 from fastcbm.branches.losses import summed_loss
 from fastcbm.data.objective import Objective
 from fastcbm.data.split import Fold, Split
 from fastcbm.runtime.blend import Blend, Trust, with_label_noise
-from fastcbm.text.batch import Doubles, Indices
+from fastcbm.text.batch import Doubles, Floats, Indices
 
 _MOST_VALUES = 1 << 20  # Rows times outputs. A few numbers need no more to be fitted.
 _FIXED_NOISE, _MOST_NOISE = 0.01, 0.9
@@ -26,6 +28,13 @@ _SKEW_SPREAD = 0.7
 _SUM_SPREAD, _SUM_DEGREES = 0.15, 4
 _UNFAMILIAR_DEVIATIONS, _LEAST_FAMILIARITY, _NO_TRUST_SHARE = 1.5, 0.02, 0.7
 _DOUBT_PER_ERROR, _LEAST_DOUBT = 0.15, 0.003
+
+
+class Part(NamedTuple):
+    """A part of a blend that is no branch, such as a teacher."""
+
+    name: str
+    share: float = 1.0
 
 
 def _usual_blend(objective: Objective, branches: Sequence[HeldOut]) -> Blend:
@@ -117,17 +126,16 @@ def _in_units_of(objective: Objective, blend: Blend) -> Blend:
     return replace(blend, bias=[bias * objective.spread + shift for bias in blend.bias])
 
 
-def fit_trust(branch: HeldOut, places: Indices, error: float) -> Trust:
-    """Find from which familiarity a text is like the held-out ones, at these `places`.
+def fit_trust(branch: Branch, values: Floats, error: float) -> Trust:
+    """Find from which familiarity a text is like the held-out ones, which have these `values`.
 
     The lower the model's `error`, the less doubt may fall on them, or it would be underconfident.
     """
-    values = branch.outputs.familiarity[places]
     usual = float(values.mean() - _UNFAMILIAR_DEVIATIONS * values.std()) if len(values) else 0
-    full = min(branch.kind.surely_familiar, max(_LEAST_FAMILIARITY, usual))
+    full = min(branch.surely_familiar, max(_LEAST_FAMILIARITY, usual))
     allowed = max(_LEAST_DOUBT, _DOUBT_PER_ERROR * error) * len(values)
     while full > _LEAST_FAMILIARITY:
         if ((1 - values / full) / (1 - _NO_TRUST_SHARE)).clip(0, 1).sum() <= allowed:
             break
         full *= 0.98
-    return Trust(branch.kind.name, _NO_TRUST_SHARE * full, full)
+    return Trust(branch.name, _NO_TRUST_SHARE * full, full)

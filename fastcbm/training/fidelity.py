@@ -41,8 +41,7 @@ def measure_changed_labels(
 ) -> dict[Precision, float]:
     """Compare the precisions on the validation rows, topped up with training rows."""
     rows = np.array(list(dict.fromkeys([*split.valid, *split.train[:SAMPLE_TEXTS]]))[:SAMPLE_TEXTS])
-    starts = [text[:_TEXT_CHARACTERS] for texts in corpus.texts(rows) for text in texts]
-    starts = [starts[place] for place in rows.argsort().argsort()]
+    starts = corpus.starts(rows, _TEXT_CHARACTERS)
     sample = starts[: np.cumsum(list(map(len, starts))).searchsorted(SAMPLE_CHARACTERS)]
 
     def logits(precision: Precision) -> Floats:

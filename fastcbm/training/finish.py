@@ -96,12 +96,13 @@ def finished_model(
 def _blend(job: FitJob, fitted: Sequence[Fitted], earlier: Blend | None) -> Blend:
     """Blend some branches. The costliest that can tell a strange text sets the trust in it."""
     blend = fit_blend(job.objective, job.split, [one.held_out for one in fitted], earlier)[0]
-    judges = [one.held_out for one in fitted if one.branch.measures_familiarity]
+    judges = [one for one in fitted if one.branch.measures_familiarity]
     if not judges or job.objective.task == "regression":
         return blend
     logits = blend.of({one.branch.name: one.held_out.outputs for one in fitted})
     error = 1 - validate(job.objective, logits, job.split.valid)[0]
-    return replace(blend, trust=fit_trust(judges[-1], job.split.unseen, error))
+    familiarity = judges[-1].held_out.outputs.familiarity[job.split.unseen]
+    return replace(blend, trust=fit_trust(judges[-1].branch, familiarity, error))
 
 
 def _earlier_blend(job: FitJob, plan: Plan) -> Blend | None:

@@ -1,6 +1,6 @@
 """The settings that depend on the architecture, the recipe or `init`, resolved."""
 
-from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,14 +17,12 @@ from fastcbm.config import (
     NetworkConfig,
     TrainSettings,
 )
-from fastcbm.data.corpus import Corpus
 from fastcbm.data.objective import Objective
 from fastcbm.errors import InputError
 from fastcbm.progress import Progress
 from fastcbm.records.labels import LabelIndex
 from fastcbm.runtime.model import Model
 from fastcbm.runtime.model_file import load_model
-from fastcbm.text.batch import Indices
 from fastcbm.text.embeddings import ALIASES, check_source
 from fastcbm.text.sketch import TextSketch
 from fastcbm.text.stop_words import read_stop_words
@@ -32,7 +30,7 @@ from fastcbm.text.stop_words import read_stop_words
 _NETWORK_SETTINGS = ("embeddings", "size", "network", "learning_rate", "batch_size")
 _ENCODER = "the encoder's"  # This stands for the source of the embeddings, where there is one.
 # In English, some nine in ten letters are in words that the vocabulary has whole.
-_LEAST_ENGLISH, _SAMPLED_TEXTS, _SAMPLED_CHARACTERS = 0.6, 2000, 2000
+_LEAST_ENGLISH, SAMPLED_TEXTS, SAMPLED_CHARACTERS = 0.6, 2000, 2000
 
 
 @dataclass(frozen=True)
@@ -112,17 +110,21 @@ def _encoder(settings: TrainSettings, config: NetworkConfig) -> Encoder:
     return encoder
 
 
-def suited_to(plan: Plan, corpus: Corpus, rows: Indices, progress: Progress) -> Plan:
-    """Keep only the English encoder's table where the texts of these `rows` are not English."""
-    if not (plan.encoder and plan.given.encoder == "auto"):
-        return plan
-    splitter, known = plan.encoder.tokenizer.rules.splitter(), set(plan.encoder.tokenizer.tokens)
-    words: Counter[str] = Counter()
-    for texts in corpus.texts(rows[:_SAMPLED_TEXTS]):
-        words.update(splitter.count_words(tuple(text[:_SAMPLED_CHARACTERS] for text in texts)))
+def looks_english(encoder: Encoder, texts: Sequence[str]) -> bool:
+    """Tell whether the English `encoder` has most words of the `texts` whole."""
+    splitter, known = encoder.tokenizer.rules.splitter(), set(encoder.tokenizer.tokens)
+    sample = texts[:: -(-len(texts) // SAMPLED_TEXTS) or 1]
+    words = splitter.count_words(tuple(text[:SAMPLED_CHARACTERS] for text in sample))
     letters = {word: count * len(word.encode()) for word, count in words.items() if word.isalpha()}
     english = sum(size for word, size in letters.items() if word.isascii() and word in known)
-    if english >= _LEAST_ENGLISH * sum(letters.values()):
+    return english >= _LEAST_ENGLISH * sum(letters.values())
+
+
+def suited_to(plan: Plan, texts: Sequence[str], progress: Progress) -> Plan:
+    """Keep only the English encoder's table where the `texts` are not English."""
+    if not (plan.encoder and plan.given.encoder == "auto"):
+        return plan
+    if looks_english(plan.encoder, texts):
         return plan
     progress.note(
         "These texts do not look like English, so the network takes only the English encoder's "

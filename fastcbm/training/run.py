@@ -11,6 +11,7 @@ import numpy as np
 from fastcbm.branches import branches_of
 from fastcbm.branches.fitting import FitJob, Steps
 from fastcbm.config import RunSettings, TrainSettings
+from fastcbm.data.class_list import NO_CLASSES
 from fastcbm.data.corpus import Corpus
 from fastcbm.errors import Interrupted
 from fastcbm.nn.ranks import Ranks, launched_ranks, torch_threads, training_device
@@ -22,7 +23,13 @@ from fastcbm.training.calibration import calibrate
 from fastcbm.training.checkpoint import Checkpoints, run_to_end
 from fastcbm.training.fingerprint import fingerprint
 from fastcbm.training.finish import finished_model
-from fastcbm.training.plan import inherited_from, plan_of, suited_to
+from fastcbm.training.plan import (
+    SAMPLED_CHARACTERS,
+    SAMPLED_TEXTS,
+    inherited_from,
+    plan_of,
+    suited_to,
+)
 from fastcbm.training.reading import TrainingData
 
 
@@ -117,7 +124,7 @@ def _run(
         rows = distillation.taught(rows, teacher, sources.unlabelled, plan, rng, progress)
     if rows.targets.task == "regression":  # A number has no margin, so no SVM predicts one.
         plan = replace(plan, settings=replace(plan.settings, head="softmax"))
-    plan = suited_to(plan, corpus, rows.train, progress)
+    plan = suited_to(plan, corpus.starts(rows.train[:SAMPLED_TEXTS], SAMPLED_CHARACTERS), progress)
     split = reading.final_split(rows, plan, sources.valid is not None, rng, progress)
     objective = rows.objective(plan, split.train)
 
@@ -133,6 +140,7 @@ def _run(
         corpus=corpus,
         objective=objective,
         split=split,
+        meanings=NO_CLASSES.of(rows.targets.labels).meanings,
         inherited=inherited_from(plan.init, objective) if plan.init else None,
         encoder=plan.encoder,
         fine_tunes=plan.fine_tunes,

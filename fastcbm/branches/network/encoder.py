@@ -36,6 +36,11 @@ class PretrainedNetwork:
     tokens: int
     """How many tokens it was trained on, over all epochs and runs."""
 
+    @property
+    def metric(self) -> Floats:
+        """A square matrix that turns features into vectors as far apart as the last layer's."""
+        return np.linalg.qr(self.weights["output_weight"]).R
+
 
 @dataclass(frozen=True, eq=False)
 class Encoder:

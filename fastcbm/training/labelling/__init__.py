@@ -1,0 +1,1 @@
+"""Finds labels for unlabelled texts: from class names, from other labels, and from teachers."""

@@ -1,0 +1,68 @@
+"""Self-training on frozen vectors: EM for Gaussian classes that share a covariance.
+
+Each round labels the texts, and moves each class's mean to the texts that it won. The classes'
+shares are estimated too (Saerens et al. 2002), or a common class would be split among rare ones.
+"""
+
+import numpy as np
+from scipy.linalg import solve
+
+from fastcbm.branches.probe import Probe, Vectors
+from fastcbm.probabilities import softmax
+
+ROUNDS = 4
+RIDGE = 0.015  # It is added to a covariance whose trace is under 1.
+ANCHOR = 0.2  # A class's mean keeps this much of its start, so that it cannot drift to a topic.
+# The mean lead of a text's best class, in logits. It sets how hard the labels are in the first
+# round and in the others, and how sure the result is where no labelled text can say.
+FIRST_LEAD, LEAD, USUAL_LEAD = 4.0, 8.0, 2.5
+SHARES_TRUST, _SHARES_STEPS, _LEAST_SHARE = 0.8, 10, 0.02
+NAME_LENGTH, TYPICAL_SHARE = 0.3, 0.05
+
+
+def probe_of_names(x: Vectors, names: Vectors) -> Probe:
+    """Place the classes by their `names` alone, among texts with the centred vectors `x`.
+
+    The mean of all texts lies in the commonest class. That of each name's nearest texts does not.
+    """
+    count = min(len(x) - 1, max(3, int(TYPICAL_SHARE * len(x) / len(names))))
+    nearest = np.argpartition(-x @ names.T.astype(x.dtype), count, axis=0)[:count]
+    means = NAME_LENGTH * names + x[nearest].mean(axis=(0, 1))
+    return _with_lead(Probe(means, -np.square(means).sum(axis=1) / 2, means), x, USUAL_LEAD)
+
+
+class SelfTraining:
+    """Improves probes on unlabelled texts with the centred vectors `x`."""
+
+    def __init__(self, x: Vectors) -> None:
+        self._x, self._scatter = x, x.T @ x
+
+    def __call__(self, start: Probe, known: Vectors, labels: Vectors) -> Probe:
+        """Go on from the `start`. The texts with the vectors `known` keep their `labels`."""
+        x, total = self._x, len(self._x) + len(known)
+        scatter, probe = self._scatter + known.T @ known, self._settled(start, FIRST_LEAD)
+        for _ in range(ROUNDS):
+            guesses = softmax(probe.of(x))
+            sums, counts = guesses.T @ x + labels.T @ known, guesses.sum(0) + labels.sum(0)
+            means = sums / (counts[:, None] + 1e-3)
+            covariance = (scatter - sums.T @ means) / total + RIDGE * np.eye(len(scatter))
+            means += ANCHOR * (start.means - means)
+            weight = solve(covariance, means.T, assume_a="pos").T
+            probe = self._settled(Probe(weight, -(weight * means).sum(axis=1) / 2, means), LEAD)
+        return _with_lead(probe, x, USUAL_LEAD)
+
+    def _settled(self, probe: Probe, lead: float) -> Probe:
+        """Scale the `probe` to this `lead`, and add the shares that it gives the classes."""
+        probe = _with_lead(probe, self._x, lead)
+        odds = softmax(probe.of(self._x))
+        priors = np.ones_like(odds[0])
+        for _ in range(_SHARES_STEPS):
+            shares = priors * (1 / (odds @ priors) @ odds) / len(odds)
+            priors = (shares + _LEAST_SHARE / len(shares)) ** SHARES_TRUST
+        return probe._replace(bias=probe.bias + np.log(priors))
+
+
+def _with_lead(probe: Probe, x: Vectors, lead: float) -> Probe:
+    second, first = np.partition(probe.of(x), -2, axis=1)[:, -2:].T
+    scale = lead / max(1e-6, float(np.mean(first - second)))
+    return Probe(scale * probe.weight, scale * probe.bias, probe.means)
