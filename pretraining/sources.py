@@ -1,26 +1,47 @@
-"""The openly licensed sources of the pretraining corpus, and a reader for each.
+"""The openly licensed sources of the pretraining corpus."""
 
-A reader takes the content of one file and yields its texts, without labels.
-"""
-
-import csv
-import gzip
-import html
-import io
-import json
-import lzma
-import re
-import zipfile
-from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-Reader = Callable[[bytes], Iterable[str]]
-
-RECEPTION = re.compile(r"(?i)reception|reviews|critical (re|ac|an|ap)|critics")
-OPINION = re.compile(r"(?i)review|critic|prais|acclaim|panned|stars|wrote|called|\bfelt\b")
-EVENT = re.compile(r"(?:On|In) (?:\d\d? )?[A-Z][a-z]+ (?:\d\d?, )?20[012]\d\b")
-ARTS = re.compile(r"\b(?:movie|film|director|actor|actress|novel|album|review|critic|plot)s?\b")
-WORK = re.compile(r"\b(film|movie|album|song|game|novel|book|series|sitcom|musical|play|band)\b")
+from readers import (
+    Reader,
+    arxiv,
+    cebab,
+    column,
+    columns,
+    complaints,
+    field,
+    go_emotions,
+    guided_dialogue,
+    hwu,
+    lines,
+    markdown,
+    masc_mail,
+    medquad,
+    oanc,
+    pros_and_cons,
+    rasa,
+    redial,
+    rewritten_titles,
+    slate_news,
+    slate_reviews,
+    snips,
+    stack_dump,
+    stack_posts,
+    stack_titles,
+    star,
+    taskmaster,
+    travel_titles,
+    trivia,
+    wiki_bodies,
+    wiki_events,
+    wiki_leads,
+    wiki_opinions,
+    wiki_reception,
+    wiki_verdicts,
+    wikinews,
+    wikinews_leads,
+    wordnet,
+)
 
 
 @dataclass(frozen=True)
@@ -39,231 +60,6 @@ class Source:
     read: Reader
     prose: bool = False
     """Whether the texts are cut into passages."""
-
-
-def decode(content: bytes) -> str:
-    return content.decode("utf-8-sig", "replace")
-
-
-def detokenize(text: str) -> str:
-    """Remove the spaces that a tokenizer put around punctuation."""
-    text = text.replace("-lrb-", "(").replace("-rrb-", ")")
-    text = re.sub(r"`` ?| ?''", '"', text)
-    return re.sub(r" (?=[,.;:?!)%]|'s\b|n't\b)|(?<=[($]) ", "", text)
-
-
-def rows(content: bytes, delimiter: str = ",") -> Iterator[dict[str, str]]:
-    return csv.DictReader(io.StringIO(decode(content), newline=""), delimiter=delimiter, restval="")
-
-
-def unzip(content: bytes, paths: str) -> Iterator[bytes]:
-    archive = zipfile.ZipFile(io.BytesIO(content))
-    return (archive.read(name) for name in archive.namelist() if re.fullmatch(paths, name))
-
-
-def lines(content: bytes) -> list[str]:
-    return decode(content).splitlines()
-
-
-def column(index: int) -> Reader:
-    """Return a reader of one column of a tab-separated file that has no quoting."""
-    return lambda content: (
-        detokenize(cells[index])
-        for line in lines(content)
-        if len(cells := line.split("\t")) > index
-    )
-
-
-def field(name: str) -> Reader:
-    """Return a reader of every string with this key, at any depth of a JSON or JSONL file."""
-    pattern = re.compile(rf'"{name}": ?("(?:[^"\\]+|\\.)*+")')
-    return lambda content: map(json.loads, pattern.findall(decode(content)))
-
-
-def articles(content: bytes) -> Iterator[list[str]]:
-    """Yield the lines of each article in WikiExtractor's output, without its title."""
-    for document in decode(content).split("</doc>")[:-1]:
-        article = list(filter(None, document.split("\n")))
-        if len(article) > 2 and not article[1].startswith("List") and "refer to" not in article[2]:
-            yield article[2:]
-
-
-def is_heading(line: str) -> bool:
-    return len(line) < 60
-
-
-def is_paragraph(line: str) -> bool:
-    return not is_heading(line) and line.rstrip().endswith((".", '"'))
-
-
-def wiki_leads(content: bytes) -> Iterator[str]:
-    for article in articles(content):
-        yield " ".join(filter(is_paragraph, article[:2]))
-
-
-def wiki_bodies(content: bytes) -> Iterator[str]:
-    """Yield one paragraph from the middle of each article."""
-    for article in articles(content):
-        if paragraphs := list(filter(is_paragraph, article[2:])):
-            yield paragraphs[len(paragraphs) // 2]
-
-
-def wiki_reception(content: bytes) -> Iterator[str]:
-    """Yield what critics said of films, albums, games and books."""
-    for article in articles(content):
-        if WORK.search(article[0][:300]):
-            inside = False
-            for line in article:
-                if is_heading(line):
-                    inside = bool(RECEPTION.search(line))
-                elif is_paragraph(line) and (
-                    OPINION.search(line) if inside else " review" in line and '"' in line
-                ):
-                    yield line
-
-
-def wiki_events(content: bytes) -> Iterator[str]:
-    """Yield the paragraphs that open with a recent date, which read much like news reports."""
-    for article in articles(content):
-        yield from [line for line in article if EVENT.match(line) and is_paragraph(line)][:3]
-
-
-def trivia(content: bytes) -> list[str]:
-    return re.findall(r"(?m)^#Q (.{,200}\?)\s*$", decode(content))
-
-
-def rewritten_titles(content: bytes) -> Iterator[str]:
-    return (row["well formed"] for row in rows(content, "\t") if row["category"] != "cooking")
-
-
-def stack_titles(content: bytes) -> Iterator[str]:
-    return (row["title"] for table in unzip(content, r"\w+\.csv") for row in rows(table))
-
-
-def html_paragraphs(page: str) -> str:
-    paragraphs = " ".join(re.findall(r"(?s)<p>(.*?)</p>", page))
-    return html.unescape(re.sub(r"<[^>]*>", "", paragraphs))
-
-
-def stack_posts(content: bytes) -> Iterator[str]:
-    for table in unzip(content, r"\w+\.csv"):
-        for row in rows(table):
-            yield re.sub(r"\$[^$]*\$", "{}", html_paragraphs(row["content"]))
-
-
-def stack_dump(content: bytes) -> Iterator[str]:
-    for value in re.findall(r' (?:Title|Body)="([^"]*)"', decode(content)):
-        text = html.unescape(value)
-        yield html_paragraphs(text) if "<" in text else text
-
-
-def travel_titles(content: bytes) -> Iterator[str]:
-    return (row["Title"] for row in rows(gzip.decompress(content)))
-
-
-def complaints(content: bytes) -> Iterator[str]:
-    """Yield each narrative. Sentences with a redaction are dropped later, as markup."""
-    for row in rows(content):
-        text = next(row[name] for name in row if name.lower().endswith("narrative"))
-        yield detokenize(re.sub(r"\{(\$[\d.,]+)\}", r"\1", text)).replace(".00", "")
-
-
-def wikinews(content: bytes) -> Iterator[str]:
-    for row in rows(content):
-        yield row["title"]
-        yield " ".join(filter(is_paragraph, row["text"].splitlines()))
-
-
-def oanc(content: bytes) -> Iterator[str]:
-    """Yield the running text of an article, without its headings."""
-    paragraphs = re.split(r"\n\s*\n", decode(content))
-    yield " ".join(filter(is_paragraph, map(str.strip, paragraphs))).replace("--", " - ")
-
-
-def is_about_arts(article: str) -> bool:
-    return len(ARTS.findall(article)) > 0.006 * len(article.split())
-
-
-def slate_news(content: bytes) -> Iterator[str]:
-    return (article for article in oanc(content) if not is_about_arts(article))
-
-
-def slate_reviews(content: bytes) -> Iterator[str]:
-    return filter(is_about_arts, oanc(content))
-
-
-def cebab(content: bytes) -> Iterator[str]:
-    for part in unzip(content, r"CEBaB-v1.1/(train_inclusive|dev|test)\.json"):
-        yield from (review["description"] for review in json.loads(part))
-
-
-def pros_and_cons(content: bytes) -> Iterator[str]:
-    for part in unzip(content, r".*/Integrated\w+\.txt"):
-        yield from map(html.unescape, re.findall(r"<(?:Pros|Cons)>(.*)</", decode(part)))
-
-
-def guided_dialogue(content: bytes) -> Iterator[str]:
-    pattern = r'"speaker": "USER",\s*"utterance": (".*")'
-    return map(json.loads, re.findall(pattern, decode(content)))
-
-
-def taskmaster(content: bytes) -> Iterator[str]:
-    for dialogue in json.loads(content):
-        yield from (u["text"] for u in dialogue["utterances"] if u["speaker"].lower() == "user")
-
-
-def star(content: bytes) -> Iterator[str]:
-    events = json.loads(content)["Events"]
-    return (e["Text"] for e in events if e["Agent"] == "User" and e["Action"] == "utter")
-
-
-def hwu(content: bytes) -> Iterator[str]:
-    return (row["answer_from_user"] for row in rows(content, ";"))
-
-
-def rasa(content: bytes) -> list[str]:
-    examples = re.findall(r"(?m)^      - (.*)", decode(content))
-    return [re.sub(r"\[(.*?)\](?:\(.*?\)|\{.*?\})", r"\1", text) for text in examples]
-
-
-def snips(content: bytes) -> Iterator[str]:
-    for requests in json.loads(decode(content)).values():
-        for request in requests:
-            text = "".join(part["text"] for part in request["data"])
-            yield text.encode(errors="ignore").decode()  # Some have lone surrogates.
-
-
-def arxiv(content: bytes) -> Iterator[str]:
-    """Yield the titles and abstracts of the last papers in a category."""
-    for row in list(rows(lzma.decompress(content), "\t"))[-150:]:
-        if "$" not in row["title"] + row["abstract"]:
-            yield row["title"]
-            yield row["abstract"]
-
-
-def medquad(content: bytes) -> Iterator[str]:
-    """Yield the first question of a page with its answer."""
-    pattern = r"(?s)<Question [^>]*>([^<]*)</Question>\s*<Answer>([^<]+)"
-    for question, answer in re.findall(pattern, decode(content))[:1]:
-        yield detokenize(html.unescape(question)).replace("is (are)", "is")
-        yield " ".join(filter(is_paragraph, html.unescape(answer).splitlines()[:3]))
-
-
-def wordnet(content: bytes) -> Iterator[str]:
-    """Yield each sense as "word: gloss", and its examples."""
-    for synset in re.split(r"\n(?=\d{8}-)", decode(content).replace("\n    ", " ")):
-        lists = {
-            key: [item[4:].strip("'\"").replace("''", "'") for item in items.splitlines()]
-            for key, items in re.findall(r"  (\w+):\n((?:  - .*\n)+)", synset)
-        }
-        if "members" in lists and "definition" in lists:
-            yield f"{lists['members'][0]}: {lists['definition'][0]}"
-            yield from (text for text in lists.get("example", []) if "source: " not in text)
-
-
-def go_emotions(content: bytes) -> Iterator[str]:
-    table = csv.reader(lines(content), delimiter="\t")
-    return (row[0] for row in table if "[" not in row[0])  # Names are masked as [NAME].
 
 
 # fmt: off
@@ -456,5 +252,46 @@ SOURCES = (
            "bcf4e5d75df364be8574aa60e23d9c61df1f83ef", "CC0 1.0",
            "Consumer Financial Protection Bureau",
            500_000, r"complaints_sample\.csv", complaints, prose=True),
+    Source("opinion", "ag-gipp/wikiextractor",
+           "ec70619c9cb1d3b01bba21ee9bfe25c156b7b78b", "CC BY-SA 3.0",
+           "Wikipedia's contributors", 2_000_000, r"text.*/wiki_.*", wiki_opinions, prose=True),
+    Source("opinion", "ZhouYii/PatchedDistro",
+           "961716d8a5a0df1a6373a4d61e360a0b5d1b85cd", "CC BY-SA 3.0",
+           "Wikipedia's contributors", 600_000, r"data/A./wiki_.*", wiki_verdicts, prose=True),
+    Source("opinion", "wxl1999/CFCRS",
+           "0d7d5272d6b55af1180acebad0dd48020b8d7f4f", "CC BY 4.0",
+           "ReDial (Li et al. 2018)", 150_000, r"data/redial/valid_data\.jsonl", redial),
+    Source("opinion", "MichiganNLP/multilingual_reviews_deception",
+           "e66f8d998338c198ba04b3805b1f7bbd31766b21", "MIT",
+           "MAiDE-up's model-written reviews (Ignat et al. 2024)",
+           100_000, r".*/generated_English_reviews\.csv",
+           columns("Upside_Review", "Downside_Review"), prose=True),
+    Source("opinion", "alexwlchan/books.alexwlchan.net",
+           "7736c6dca0f6b58436465215bd563ef44343d849", "MIT",
+           "Alex Chan", 100_000, r"src/.*20\d\d/.*\.md", markdown, prose=True),
+    Source("wire", "jshepp27/countaBot",
+           "eac9439eff525f2f4c753983fe2a2973e22e2e7f", "CC BY 2.5",
+           "Wikinews's contributors",
+           700_000, r"text/AA/.*", wikinews_leads(topical=True), prose=True),
+    Source("wire", "jshepp27/countaBot",
+           "eac9439eff525f2f4c753983fe2a2973e22e2e7f", "CC BY 2.5",
+           "Wikinews's contributors",
+           500_000, r"text/AA/.*", wikinews_leads(topical=False), prose=True),
+    Source("posts", "ipavlopoulos/context_toxicity",
+           "5df49c294e6a41f0ba351e65fda7c315aa4cc168", "CC BY-SA 3.0",
+           "Wikipedia's contributors; Pavlopoulos et al. 2020",
+           350_000, r"data/CAT_LARGE/g[cn]\.csv", columns("text"), prose=True),
+    Source("posts", "ipavlopoulos/toxic_spans",
+           "beaf170538df8275c3447b2e26070f2f82e55272", "CC0 1.0",
+           "Civil Comments (Borkan et al. 2019); Pavlopoulos et al. 2021",
+           150_000, r"data/comments\.csv", columns("comment_text"), prose=True),
+    Source("posts", "iabufarha/iSarcasmEval",
+           "dfc708b53bde1bb571abfb5692f63231c2232195", "MIT",
+           "iSarcasmEval (Abu Farha et al. 2022)",
+           150_000, r".*/(train\.En|task_A_En_test)\.csv", columns("tweet", "rephrase", "text")),
+    Source("posts", "nltk/nltk_data",
+           "5db857e6f7df11eabb5e5665836db9ec8df07e28", "Free for any use",
+           "MASC, of the Open American National Corpus (Ide et al. 2010)",
+           150_000, r"packages/corpora/masc_tagged\.zip", masc_mail, prose=True),
 )
 # fmt: on
