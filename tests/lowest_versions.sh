@@ -23,8 +23,9 @@ if [ "$1" = core ]; then
   run tests/test_{help,report,estimator,embeddings,hub_sets,writing,model_file,jobs}.py \
     -k "not (one_command or wrong_name or a_mistake or any_format or test_jobs) or again_and_again"
 else
-  install --extra distil --extra onnx --extra ray --extra translate
+  install --extra distil --extra llm --extra onnx --extra ray --extra translate
   run tests/test_{distillation,export,ray,augment}.py \
     -k "(s_code or kernel or positions or fine_tuning or export or joins or arrow or translation) \
     and not openvino"
+  run tests/test_llm.py
 fi

@@ -18,6 +18,13 @@ from fastcbm.records.files import atomic_path
 Outputs = dict[str, NDArray[Any]]
 
 
+def teacher_folder(identity: str) -> Path:
+    """Return the cache for this `identity`. It is private, since outputs reveal their texts."""
+    folder = cache_folder() / "teachers" / identity
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    return folder
+
+
 class Teacher(ABC):
     """A model that is asked about texts. A new kind sets the attributes and defines `compute`.
 
@@ -35,10 +42,8 @@ class Teacher(ABC):
 
     @property
     def folder(self) -> Path:
-        """Return its part of the cache, which is private, since outputs reveal their texts."""
-        folder = cache_folder() / "teachers" / self.identity
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        return folder
+        """Return its part of the cache."""
+        return teacher_folder(self.identity)
 
     def cache_path(self, texts: Sequence[str]) -> Path:
         """Return the file that holds the outputs for these texts, once they are computed."""
