@@ -64,8 +64,7 @@ def evaluate(
     with reject_log(rejects, overwrite, [*files, model]) as log, Display() as display:
         paths = [with_split(path, "test") for path in files]
         reading = with_model_fields(reading, engine.model, paths, True, display)
-        read = read_batches(paths, reading, True, log, display)
-        batches = ((batch.texts, batch.labels) for batch in read)
+        batches = read_batches(paths, reading, True, log, display)
         if report:
             from fastcbm.evaluation.report import evaluate_to_report
 

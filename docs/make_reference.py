@@ -19,7 +19,7 @@ PUBLIC = """
     Classifier load errors.FastcbmError errors.InputError
     jobs.Job jobs.classify_files jobs.cluster.classify_on_ray jobs.augment.augment_files
     config.Shard augmentation.Augmenter records.reader.read_labelled training.run.train_to_file
-    training.pretraining.run.pretrain_to_file progress.Progress
+    records.reader.read_batches training.pretraining.run.pretrain_to_file progress.Progress
     evaluation.metrics.evaluate evaluation.report.evaluate_to_report export.export_onnx
     nn.MultiscaleConv nn.MixAttention
 """.split()  # noqa: SIM905

@@ -5,10 +5,11 @@ from itertools import chain, islice, zip_longest
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastcbm.errors import InputError
 from fastcbm.records.label_fields import target_of
-from fastcbm.records.labels import JoinedLabels, Target
+from fastcbm.records.labels import JoinedLabels, Target, numbered_classes
 from fastcbm.records.texts import clean_text
 
 MOST_TEXTS, BATCH_CHARACTERS = 4096, 2 << 20
@@ -50,17 +51,40 @@ def text_batches(texts: Iterable[object], first: int = 256) -> Iterator[tuple[st
 
 
 def matrix_width(labels: Any) -> int:
-    """Return the columns of `labels` if it is scikit-learn's multi-label matrix, and else 0."""
+    """Return the width of `labels` if it is a matrix whose column numbers are the classes, or 0."""
     shape: tuple[int, ...] = getattr(labels, "shape", ())
-    return shape[1] if len(shape) == 2 and shape[1] > 1 else 0
+    return shape[1] if _is_matrix(labels) and not _class_names(labels) else 0
 
 
-def _label_lists(matrix: Any) -> Iterator[list[int]]:
-    """Yield for each row the numbers of the columns that hold 1."""
+def _is_matrix(labels: Any) -> bool:
+    shape: tuple[int, ...] = getattr(labels, "shape", ())
+    return len(shape) == 2 and shape[1] > 1
+
+
+def _has_only_bits(matrix: NDArray[Any]) -> bool:
+    try:
+        return bool(((matrix == 0) | (matrix == 1)).all())
+    except TypeError:  # pandas.NA is neither true nor false.
+        return False
+
+
+def _class_names(table: Any) -> list[Any]:
+    """Return the names of a table of probabilities. A table of 0 and 1 goes by number."""
+    names = list(getattr(table, "column_names", getattr(table, "columns", ())))
+    if names in ([], list(range(len(names)))) or _has_only_bits(np.asarray(table)):
+        return []
+    if len(set(names)) < len(names):
+        raise InputError("The columns of labels name the classes, so each needs its own name.")
+    return numbered_classes(names) if all(isinstance(name, str) for name in names) else names
+
+
+def _matrix_rows(matrix: Any) -> Iterator[object]:
+    """Yield for each row the numbers of the columns that hold 1, or else its probabilities."""
     dense = matrix.toarray() if hasattr(matrix, "toarray") else np.asarray(matrix)
-    if not ((dense == 0) | (dense == 1)).all():
-        raise InputError("labels must be a list or one column, or else a matrix of 0 and 1.")
-    return (np.flatnonzero(row).tolist() for row in dense)
+    if _has_only_bits(dense):
+        return (np.flatnonzero(row).tolist() for row in dense)
+    names = _class_names(matrix) or range(dense.shape[1])
+    return (dict(zip(names, row.tolist(), strict=True)) for row in dense)
 
 
 def examples(
@@ -68,13 +92,17 @@ def examples(
 ) -> Iterator[tuple[str, Target | None]]:
     """Yield each of `texts` with its item of `labels`, both cleaned as a file's would be."""
     end = object()
-    labels = _label_lists(labels) if matrix_width(labels) else labels
-    for text, label in zip_longest(items(texts, "texts"), items(labels, "labels"), fillvalue=end):
+    labels = _matrix_rows(labels) if _is_matrix(labels) else labels
+    pairs = zip_longest(items(texts, "texts"), items(labels, "labels"), fillvalue=end)
+    for index, (text, label) in enumerate(pairs):
         if text is end or label is end:
             fewer = "texts than labels" if text is end else "labels than texts"
             raise InputError(f"There are fewer {fewer}.")
+        try:
+            target = target_of(label, None, in_cell=False)
+        except InputError as error:
+            raise InputError(f"In item {index} of labels, {error}.") from None
         # A list that a CSV printed is a list. Any other string is one class, as in scikit-learn.
-        target = target_of(label, None, in_cell=False)
         yield clean_text(text), str(target) if isinstance(target, JoinedLabels) else target
 
 

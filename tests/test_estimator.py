@@ -144,7 +144,7 @@ def test_several_labels_as_a_matrix():
     assert np.array_equal(classifier.fit(texts, matrix).predict(texts), matrix)
     assert classifier.predict_proba(texts).shape == matrix.shape
     assert classifier.score(texts, matrix) == 1
-    with pytest.raises(InputError, match="matrix of 0 and 1"):
+    with pytest.raises(InputError, match="0 or 1, or a probability"):
         classifier.fit(texts, matrix * 2)
 
 

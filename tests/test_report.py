@@ -1,6 +1,8 @@
 import os
+import re
 import shutil
 
+import files
 import numpy as np
 import pytest
 from selenium import webdriver
@@ -101,3 +103,19 @@ def test_the_other_tasks(tmp_path, task, labels, shown):
     page = (tmp_path / "out.html").read_text()
     assert shown in page
     assert page.count('class="mistake"') == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "place"), [("a.csv", "a.csv, line 5"), ("a.xlsx", "a.xlsx, row 4")]
+)
+def test_a_mistake_shows_where_it_is(command, tmp_path, name, place):
+    labels = ["red", "green"] * 30
+    classifier = fastcbm.Classifier(arch="ngram").fit(keyword_texts(labels), labels)
+    classifier.save("model.fcbm")
+    pairs = [("red\nred", "red"), ("red", None), ("green", "red")]
+    files.save(name, [{"text": text, "label": label} for text, label in pairs])
+    command(f"evaluate {name} --report file.html")
+    batches = [tuple(zip(*part, strict=True)) for part in (pairs[:1], pairs[1:])]
+    evaluate_to_report(classifier.engine, batches, tmp_path / "memory.html", "title")
+    for page, shown in ("file.html", place), ("memory.html", "Row 3"):
+        assert re.findall('"place">(.*?)<', (tmp_path / page).read_text()) == [shown]

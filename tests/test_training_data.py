@@ -58,7 +58,7 @@ def test_labels_come_back_as_typed(fit, tmp_path, labels, classes):
         (["a", "b", []], None, {}, r"'text 2' has the label \[\].*task=.multi-label"),
         ([["a"], "b"], None, {}, "Others have lists"),
         ([[0, 1, 0], [1, 0, 1], [0, 0, 0]], None, {}, "rows of 0 and 1"),
-        (2 * np.eye(3), None, {}, "matrix of 0 and 1"),
+        (2 * np.eye(3), None, {}, "item 0 of labels.*0 or 1"),
         (["a", "b"], None, {"batch_size": 4.0}, "whole number"),
         (["a", "b"], None, {"embeddings": 300}, "must be a string"),
         (["a", "b"], ["x"], {}, "fewer texts than labels"),

@@ -7,6 +7,7 @@ from math import isnan
 import numpy as np
 
 from fastcbm.config import Task, TaskChoice
+from fastcbm.data.soft_rows import SoftRows
 from fastcbm.data.targets import Classes, Numbers, Targets
 from fastcbm.errors import InputError
 from fastcbm.records.labels import (
@@ -15,6 +16,7 @@ from fastcbm.records.labels import (
     Label,
     LabelIndex,
     SeveralLabels,
+    SoftLabel,
     Target,
     as_number,
     bracketed,
@@ -46,6 +48,7 @@ class TargetCollector:
         self._weights = array("d")
         self._list_lengths: set[int] = set()
         self._joined: set[int] = set()
+        self._soft, self._is_auto = SoftRows(), task == "auto"
 
     @property
     def class_numbers(self) -> dict[str, int]:
@@ -55,19 +58,34 @@ class TargetCollector:
     def close(self) -> None:
         """Fix the task and the classes. The rows that follow, for validation, change neither."""
         self._closed = True
-        is_bit = set(map(label_key, self._index.labels)) <= {"0", "1", "false", "true"}
-        if is_bit and len(self._list_lengths) == 1 and max(self._list_lengths) > 1:
-            raise InputError(
-                "The labels look like rows of 0 and 1. Give each text a list of its labels' names."
-            )
+        self._check_lists()
+        if self._soft:
+            self._joined.difference_update(self._soft.ids)
         parts: dict[int, list[str]] = {}
         if self._guessed or self._task == "multi-label":
             splits = map(self._parts_of_joined, SEPARATORS)
             parts = self._parts_of_lists() or max(splits, key=self._support)
         if parts:
             self._task = "multi-label"
+        elif self._soft and self._is_auto and not (self._guessed and self._task == "multi-label"):
+            self._task = self._soft.task()
         if self._joined:
             self._renumber(parts)
+
+    def _check_lists(self) -> None:
+        """Refuse lists that have a number for each class, and so name none."""
+        if self._soft or len(self._list_lengths) != 1 or max(self._list_lengths) < 2:
+            return
+        keys = set(map(label_key, self._index.labels))
+        if keys <= {"0", "1", "false", "true"}:
+            raise InputError(
+                "The labels look like rows of 0 and 1. Give each text a list of its labels' names."
+            )
+        if all(0 <= parse_number(key) <= 1 for key in keys):
+            raise InputError(
+                "The labels look like rows of probabilities. Give each text an object that names "
+                'its classes, such as {"cat": 0.8, "dog": 0.2}, or in Python give a numpy matrix.'
+            )
 
     def _support(self, parts: dict[int, list[str]]) -> float:
         """Measure how far the other labels bear out a split, so that "C#,Java" keeps its C#."""
@@ -79,7 +97,7 @@ class TargetCollector:
         alone = {names[0] for names in parts.values() if len(names) == 1}
         parts = {number: names for number, names in parts.items() if number >= self._inherited}
         is_shown = any(len(names) > 1 and alone.issuperset(names) for names in parts.values())
-        return parts if is_shown and all(parts.values()) else {}
+        return parts if is_shown and all(parts.values()) and not self._soft else {}
 
     def _parts_of_joined(self, separator: str) -> dict[int, list[str]]:
         """Split the labels that hold a separator, if the others show that it joins labels."""
@@ -101,7 +119,7 @@ class TargetCollector:
         new = [list(map(self._index.add, parts.get(n, [label]))) for n, label in enumerate(labels)]
         if not parts and len(self._index.labels) == len(labels):
             return
-        self._classes = array("i")
+        self._classes, self._soft.ids = array("i"), array("i", (new[n][0] for n in self._soft.ids))
         for row, count in enumerate(self._counts):
             numbers = set(chain.from_iterable(new[old] for old in islice(classes, count)))
             self._classes.extend(numbers)
@@ -123,6 +141,13 @@ class TargetCollector:
             self._classes.append(known)
             self._counts.append(1)
             return True
+        if isinstance(target, SoftLabel):
+            if self._closed:
+                return self._add(target.likely(self._task), text)
+            numbers = map(self._number_of, target.labels)
+            self._soft.add(len(self._counts), numbers, target.probabilities, text)
+            self._counts.append(0)
+            return True
         labels = self._as_labels(target, text)
         find = self._index.find if self._closed else self._index.add
         if isinstance(target, JoinedLabels) and not self._closed:
@@ -136,11 +161,16 @@ class TargetCollector:
         self._counts.append(len(classes))
         return True
 
-    def _as_labels(self, target: Target, text: str) -> tuple[Label, ...]:
+    def _number_of(self, label: Label) -> int:
+        known = self._index.numbers.get(str(label))
+        return self._index.add(label) if known is None else known
+
+    def _as_labels(self, target: Label | tuple[Label, ...], text: str) -> tuple[Label, ...]:
         labels = target if isinstance(target, tuple) else (target,)
         implied: TaskChoice = "multi-label" if labels is target else "classification"
-        if self._guessed and isinstance(target, SeveralLabels) and not self._closed:
+        if self._is_auto and isinstance(target, SeveralLabels) and not self._closed:
             self._task, self._guessed = "multi-label", False
+            self._soft.note_sum(len(target), text)
         if self._task == "auto":
             self._task = implied
         if self._task == "classification" and len(labels) != 1:
@@ -165,7 +195,9 @@ class TargetCollector:
         if len({isinstance(label, str) for label in labels}) > 1:
             labels = list(map(label_name, labels))
         order = sorted(range(len(labels)), key=labels.__getitem__)
-        ids = np.argsort(order).astype(np.int32)[np.array(self._classes)]
+        places = np.argsort(order)
         task: Task = "multi-label" if self._task == "multi-label" else "classification"
+        ids = places.astype(np.int32)[np.array(self._classes)]
         classes = Batch(ids, offsets_of(np.array(self._counts)))
-        return Classes(task, [labels[index] for index in order], weights, classes)
+        targets = Classes(task, [labels[index] for index in order], weights, classes)
+        return self._soft.merged(targets, places) if self._soft else targets

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from fastcbm.errors import InputError
 from fastcbm.evaluation.labels import LabelTally
 from fastcbm.evaluation.truth import Judged, Truth
 from fastcbm.progress import SILENT, Progress
+from fastcbm.records.batch import Records, picked
 from fastcbm.records.labels import Target
 from fastcbm.runtime.engine import Engine
 from fastcbm.text.sketch import sample_of
@@ -27,7 +29,7 @@ FIGURE_NAMES = {
 
 _BATCH_TEXTS = 2048
 
-Labelled = tuple[Sequence[str], Sequence[Target | None]]
+Labelled = tuple[Sequence[str], Sequence[Target | None]] | Records
 
 
 @dataclass
@@ -80,8 +82,9 @@ def evaluate(
     ----------
     engine : Engine
         The model, ready to score.
-    batches : Iterable[tuple[Sequence[str], Sequence[Target | None]]]
-        Each is some texts and their targets. A text whose target is None is left out.
+    batches : Iterable[tuple[Sequence[str], Sequence[Target | None]] | Records]
+        Each is some texts and their targets, or comes from `read_batches`. A text whose target is
+        None is left out.
     watch : Callable[[Judged], None] | None
         Receives every scored batch.
     progress : Progress
@@ -91,17 +94,22 @@ def evaluate(
 
     def judged() -> Iterator[Judged]:
         sample, model = np.zeros(0, np.uint64), engine.model
-        for all_texts, all_targets in batches:
-            pairs = zip(all_texts, all_targets, strict=True)
-            texts = [text for text, target in pairs if target is not None]
+        for read in batches:
+            all_texts, all_targets = (
+                (read.texts, read.labels) if isinstance(read, Records) else read
+            )
+            pairs = enumerate(zip(all_texts, all_targets, strict=True))
+            kept = [row for row, (_, target) in pairs if target is not None]
+            texts = picked(all_texts, kept)
             targets = [target for target in all_targets if target is not None]
+            place = partial(_place, read, metrics.records + metrics.without_label, kept)
             scores = engine.score(texts)
             metrics.records += len(texts)
             metrics.without_label += len(all_texts) - len(texts)
             metrics.without_text += len(texts) - int(scores.has_tokens.sum())
             metrics.by_network += scores.by_network
             sample = sample_of(sample, model.rules.digests(texts, engine.threads))
-            batch = truth.judge(texts, targets, scores)
+            batch = truth.judge(texts, targets, scores, place)
             if watch:
                 watch(batch)
             progress.advanced(metrics.records + metrics.without_label)
@@ -122,6 +130,12 @@ def evaluate(
     unseen = {row.label: row.support for row in tally.by_label() if not row.seen}
     metrics.unseen_labels = Counter(unseen)
     return metrics
+
+
+def _place(batch: Labelled, before: int, kept: list[int], row: int) -> str:
+    """Name one of the `kept` rows by its file and line, or else by its number among all rows."""
+    at = kept[row]
+    return batch.origin(at) if isinstance(batch, Records) else f"Row {before + at + 1}"
 
 
 def _regression(predicted: NDArray[np.float64], true: NDArray[np.float64]) -> dict[str, float]:

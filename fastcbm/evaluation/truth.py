@@ -1,5 +1,6 @@
 """Sets a scored batch beside its true labels."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import chain
@@ -8,7 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastcbm.records.labels import LabelIndex, Target, as_number, label_name, wrong_target
+from fastcbm.records.labels import (
+    Label,
+    LabelIndex,
+    SoftLabel,
+    Target,
+    as_number,
+    label_name,
+    wrong_target,
+)
 from fastcbm.runtime.model import Model
 from fastcbm.runtime.scores import Scores
 from fastcbm.text.batch import Indices
@@ -25,6 +34,8 @@ class Judged:
     targets: list[Target]
     scores: Scores
     true: Pairs
+    place: Callable[[int], str]
+    """This says where in the input a row is."""
 
     @cached_property
     def values(self) -> NDArray[np.floating[Any]]:
@@ -67,21 +78,24 @@ class Truth:
         """List the labels' names, in the order of their numbers."""
         return list(map(label_name, self._index.labels))
 
-    def _look_up(self, target: Target) -> list[int]:
+    def _look_up(self, target: Label | tuple[Label, ...]) -> list[int]:
         if self.model.task == "multi-label" or isinstance(target, tuple):
             return sorted(set(map(self._index.add, self._index.separated(target))))
         return [self._index.add(target)]
 
-    def judge(self, texts: list[str], targets: list[Target], scores: Scores) -> Judged:
+    def judge(
+        self, texts: list[str], targets: list[Target], scores: Scores, place: Callable[[int], str]
+    ) -> Judged:
         """Return the `texts` and their `scores` beside the labels that the `targets` name."""
-        if self.model.task == "regression":
-            nothing = np.zeros(0, np.int64)
-            return Judged(texts, list(map(as_number, targets, texts)), scores, (nothing, nothing))
+        if (task := self.model.task) == "regression":
+            nothing, numbers = np.zeros(0, np.int64), map(as_number, targets, texts)
+            return Judged(texts, list(numbers), scores, (nothing, nothing), place)
+        targets = [one.likely(task) if isinstance(one, SoftLabel) else one for one in targets]
         labels = list(map(self._numbers_of, targets))
         counts = np.fromiter(map(len, labels), np.int64, len(labels))
-        if self.model.task == "classification" and (counts != 1).any():
+        if task == "classification" and (counts != 1).any():
             row = int(np.argmax(counts != 1))
             raise wrong_target(targets[row], texts[row], "This model gives one label a text.")
         rows = np.repeat(np.arange(len(texts)), counts)
         true = rows, np.fromiter(chain.from_iterable(labels), np.int64)
-        return Judged(texts, targets, scores, true)
+        return Judged(texts, targets, scores, true, place)

@@ -228,6 +228,12 @@ class Records:
         shifted = f" from byte {self.counted_from:,}" if self.counted_from else ""
         return f"{self.source.name}, {self.unit} {number}{shifted}"
 
+    def origin(self, place: int) -> str:
+        """Say where a person finds the record at this `place` of the batch."""
+        if self.source.format == "documents":
+            return str(self.rows.table().cells[place][0])
+        return self.place(self.numbers[place])
+
     def error(self, reject: Reject) -> "BadRecord":
         """Return the error that stops a run at the `reject`."""
         return BadRecord(f"{self.place(reject.number)}: {reject.reason}.")

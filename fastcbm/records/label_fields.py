@@ -4,9 +4,11 @@ import ast
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
+
+import numpy as np
 
 from fastcbm.errors import InputError
 from fastcbm.records.fields import Collected
@@ -16,20 +18,23 @@ from fastcbm.records.labels import (
     Label,
     NumberedLabel,
     SeveralLabels,
+    SoftLabel,
     Target,
     clean_label,
     clean_target,
-    label_key,
     parse_number,
+    plain,
 )
 
-_APPLIES = dict.fromkeys(["1", "true", "yes", "y", "x"], True)
-_APPLIES |= dict.fromkeys(["0", "false", "no", "n"], False)
+_MARKS = dict.fromkeys(["true", "yes", "y", "x"], 1.0)
+_MARKS |= dict.fromkeys(["false", "no", "n"], 0.0)
+_ROUNDING = 1e-6
 _SEPARATOR = re.compile(f"[{SEPARATORS}]")
 _STRING = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 _SCALAR = rf"{_STRING}|[-+]?\d[\d.]*(?:[eE][-+]?\d+)?|True|False|None|true|false|null|nan|\.\.\."
 # numpy prints no commas between items, and a list of its scalars as [np.str_('a')].
 _ITEM = re.compile(rf"\s*(?:np\.\w+\()?({_SCALAR})\)?(?:\s*,|\s+|$)")
+_PRINTED_VALUE = re.compile(r"(?<=: )(?:np\.float\d+\(([^()]*)\)|(nan))(?=[,}])")
 _LIST = re.compile(r"(?:array\()?\[(.*)\](?:,\s*dtype=.*\)|\))?|\((['\"].*)\)|\{(.*)\}", re.DOTALL)
 
 
@@ -46,25 +51,69 @@ def target_of(value: object, separator: str | None, in_cell: bool) -> Target | N
         return clean_target(value.split(separator))
     if isinstance(value, dict) and isinstance(value.get("choices"), list):
         value = Collected(value["choices"])  # Label Studio's CSV and JSON-MIN have several so.
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return indicated(value)
+    if isinstance(value := plain(value), list) and (scored := _scored(value)):
+        return indicated(scored)
+    if isinstance(value, SoftLabel):
+        return value
     if isinstance(value, Collected):
         labels = [label for label in map(clean_label, value) if label is not None]
         return _one_or_several(list(dict.fromkeys(labels))) if labels else None
     return clean_target(value)
 
 
-def indicated(indicators: Mapping[str, object]) -> Target | None:
-    """Return the names whose value is 1, as in spaCy's `cats`, or None if all values are empty."""
-    names, is_labelled = [], False
-    for name, value in indicators.items():
-        if (mark := clean_label(value)) is None:
-            continue
-        if (applies := _APPLIES.get(label_key(mark).lower())) is None:
-            raise InputError(f'the label "{name}" must be marked with 0 or 1, not {mark!r}')
-        names += [clean_label(name) or name] * applies
-        is_labelled = True
-    return _one_or_several(names) if is_labelled else None
+def indicated(marks: Mapping[Any, object]) -> Target | None:
+    """Return the names that are marked with 1, or a soft label if any has a fraction.
+
+    If all the `marks` are empty, return None.
+    """
+    given = {name: _probability(name, mark) for name, mark in marks.items()}
+    known = {name: value for name, value in given.items() if value is not None}
+    if not known:
+        return None
+    if set(known.values()) <= {0, 1}:
+        return _one_or_several([_class_named(name) for name, value in known.items() if value])
+    # Among marks, NaN is how pandas leaves a cell empty. Among fractions, it is a model's failure.
+    for name in given:
+        if name not in known and isinstance(marks[name], float | np.floating):
+            raise InputError(f'the probability of "{name}" is NaN. Write 0 if it does not apply')
+    return SoftLabel(tuple(map(_class_named, known)), tuple(known.values()))
+
+
+def _probability(name: object, mark: object) -> float | None:
+    if 0 <= (number := parse_number(mark)) <= 1 and not isinstance(mark, NumberedLabel):
+        return number
+    if (mark := plain(mark)) is None or not (word := str(mark).strip().lower()):
+        return None
+    if isinstance(mark, NumberedLabel):
+        number = mark.number
+    elif word.endswith("%"):
+        number = parse_number(word[:-1].strip()) / 100
+    if not 0 <= (number := _MARKS.get(word, number)) <= 1 + _ROUNDING:
+        raise InputError(
+            f'the label "{name}" must be marked with 0 or 1, or a probability between them, '
+            f"not {mark!r:.60}"
+        )
+    return min(number, 1.0)
+
+
+def _class_named(name: object) -> Label:
+    if (label := clean_target(name)) is None or isinstance(label, tuple | SoftLabel):
+        raise InputError(f"{name!r} cannot name a class")
+    return label
+
+
+def _scored(items: Iterable[Any]) -> dict[Any, object] | None:
+    """Read a list of pairs, as Arrow gives a map, or of objects, as `transformers` gives scores."""
+    scores = {}
+    for item in items:
+        if isinstance(item, dict) and item.keys() == {"label", "score"}:
+            item = item["label"], item["score"]
+        if not (isinstance(item, tuple) and len(item) == 2):
+            return None
+        scores[_class_named(item[0])] = item[1]
+    return scores
 
 
 def weight_of(value: object) -> float:
@@ -99,7 +148,9 @@ def _printed(text: str) -> list[Any] | dict[str, Any] | None:
     inside = found[found.lastindex or 0].strip()
     try:
         if text.startswith("{") and (not inside or _ITEM.sub("", inside)):
-            return {str(name): value for name, value in dict(_literal(text)).items()}
+            return {str(name): value for name, value in dict(_objects(text)).items()}
+        if text.startswith("[{") and _scored(objects := _objects(text)):
+            return list(objects)
         if _ITEM.sub("", inside):
             return None
         items = list(map(_literal, _ITEM.findall(inside)))
@@ -108,6 +159,11 @@ def _printed(text: str) -> list[Any] | dict[str, Any] | None:
     if ... in items:
         raise InputError('numpy shortened the list of labels with "...". Save it as a list')
     return items
+
+
+def _objects(text: str) -> Any:
+    """Parse printed objects, whose values may be numpy's. Python would take `nan` for a name."""
+    return _literal(_PRINTED_VALUE.sub(r'"\1\2"', text))
 
 
 def _literal(text: str) -> Any:

@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Self
 
@@ -22,8 +23,29 @@ _BRACKETED = re.compile(r"\[([^\[\]]*)\]|\{([^{}]*)\}")
 _PRINTED_NUMBER = re.compile(r"[-+]?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]\d+)?")
 
 Label = str | int | float | bool
-Target = Label | tuple[Label, ...]
-"""A target is one label, a tuple of labels in multi-label, or a number in regression."""
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class SoftLabel:
+    """A soft label gives each of some `labels` a probability. Any other label has 0."""
+
+    labels: tuple[Label, ...]
+    probabilities: tuple[float, ...]
+
+    def __repr__(self) -> str:
+        return repr(dict(zip(self.labels, self.probabilities, strict=True)))
+
+    def likely(self, task: str) -> Label | tuple[Label, ...]:
+        """Return the likeliest label, or if the `task` is multi-label, those over 0.5."""
+        pairs = zip(self.labels, self.probabilities, strict=True)
+        if task == "multi-label":
+            return tuple(label for label, probability in pairs if probability > 0.5)
+        highest = max(self.probabilities)
+        return min((label for label, probability in pairs if probability == highest), key=str)
+
+
+Target = Label | tuple[Label, ...] | SoftLabel
+"""A target is one label, a tuple of labels, labels with probabilities, or a number."""
 Example = tuple[str, Target | None] | tuple[str, Target | None, float]
 """A text, its target, and perhaps its weight."""
 
@@ -112,7 +134,16 @@ def label_key(label: Label) -> str:
 
 def label_keys(target: Target) -> set[str]:
     """Return the key of each label in a target."""
+    target = target.labels if isinstance(target, SoftLabel) else target
     return set(map(label_key, target if isinstance(target, tuple) else [target]))
+
+
+def numbered_classes(names: Iterable[object]) -> list[str]:
+    """Return the `names` of classes, which each also stand for their place where that is safe."""
+    cleaned = [str(clean_label(name)) for name in names]
+    if not all(math.isnan(parse_number(name)) for name in cleaned):  # Class 4 may be named "5".
+        return cleaned
+    return [ClassName.of(name, number) for number, name in enumerate(cleaned)]
 
 
 def split_label(label: Label, separator: str) -> list[str]:
@@ -186,7 +217,7 @@ class LabelIndex:
             self.labels.append(label)
         return found
 
-    def separated(self, target: Target) -> tuple[Label, ...]:
+    def separated(self, target: Label | tuple[Label, ...]) -> tuple[Label, ...]:
         """Return a multi-label target's labels, splitting an unknown one that joins known ones."""
         if not isinstance(target, str) or target in self.numbers:
             return target if isinstance(target, tuple) else (target,)
@@ -227,6 +258,8 @@ def parse_number(value: object) -> float:
 def as_number(target: Target, text: str) -> float:
     """Return a target for regression. An error names the record by its `text`."""
     number = target.number if isinstance(target, NumberedLabel) else parse_number(target)
+    if isinstance(target, SoftLabel):  # Points on a scale stand for their expected value.
+        number = float(np.average(list(map(parse_number, target.labels)), 0, target.probabilities))
     if abs(number) <= LARGEST_NUMBER:
         return number
     rule = f"Regression needs numbers up to {LARGEST_NUMBER:g}, with no thousands separator."
@@ -236,4 +269,4 @@ def as_number(target: Target, text: str) -> float:
 def wrong_target(target: Target, text: str, rule: str) -> InputError:
     """Return the error for a `target` that breaks a `rule`, naming the record by its `text`."""
     shown = list(target) if isinstance(target, tuple) else target
-    return InputError(f"The text {text[:60]!r} has the label {shown!r}. {rule}")
+    return InputError(f"The text {text[:60]!r} has the label {shown!r:.200}. {rule}")

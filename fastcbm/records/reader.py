@@ -137,7 +137,12 @@ def read_batches(
 ) -> Iterator[Records]:
     """Check the `paths` at once, and return an iterator over their batches.
 
-    Labels are read if `labelled` says so. The other parameters are those of `read_labelled`.
+    Parameters
+    ----------
+    paths, settings, on_rejects, progress
+        As in `read_labelled`.
+    labelled : bool
+        Whether labels are read too, as `evaluate` needs them.
     """
     sources = find_sources(paths, settings, labelled, progress)
     request = Request(settings, labelled, lenient=bool(on_rejects))

@@ -37,7 +37,7 @@ class Evidence:
 
     def __init__(self, model: Model) -> None:
         self._model, self._rng = model, np.random.default_rng(0)
-        self._mistakes: list[tuple[float, int, Example]] = []
+        self._mistakes: list[tuple[float, int, str, Example]] = []
         self._sample: list[tuple[float, float, Example]] = []
         self._records = self._sample_characters = 0
         self._highest_draw = 1.0
@@ -66,8 +66,13 @@ class Evidence:
         wrongness *= batch.scores.has_tokens
         worst = np.argsort(-wrongness, kind="stable")[: min(MISTAKES, np.count_nonzero(wrongness))]
         found = [
-            (wrongness[row], -self._records - row, (batch.texts[row], batch.targets[row]))
-            for row in worst.tolist()
+            (
+                wrongness[at],
+                -self._records - at,
+                batch.place(at),
+                (batch.texts[at], batch.targets[at]),
+            )
+            for at in worst.tolist()
         ]
         self._mistakes = heapq.nlargest(MISTAKES, self._mistakes + found)
 
@@ -89,6 +94,11 @@ class Evidence:
     def mistakes(self) -> list[Example]:
         """Return the mistakes, the most confident first."""
         return [example for *_, example in self._mistakes]
+
+    @property
+    def places(self) -> list[str]:
+        """Say where in the input each of the `mistakes` is."""
+        return [place for _, _, place, _ in self._mistakes]
 
     @property
     def sampled(self) -> int:

@@ -45,7 +45,8 @@ def evaluate_to_report(
     Parameters
     ----------
     engine, batches, progress
-        As in `evaluate`.
+        As in `evaluate`. A mistake shows its file and line if it came from `read_batches`, and
+        else its row, counted from 1.
     path : Path
         The page to write.
     title : str
@@ -125,6 +126,7 @@ def _mistakes(engine: Engine, evidence: Evidence) -> Iterator[dict[str, Any]]:
     given = list(scores.ranked(scores.given()))
     for row, (text, target) in enumerate(evidence.mistakes):
         yield {
+            "place": evidence.places[row],
             "true": target,
             "label": [labels[number] for number in given[row] if labels],
             "scores": values[row, given[row]].tolist(),

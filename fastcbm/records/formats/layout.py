@@ -1,7 +1,7 @@
 """Finds the header and the wanted columns of a table, for CSV and xlsx alike."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import mode
@@ -38,7 +38,8 @@ class Layout:
     header: list[str]
     header_number: int
     """The rows up to this one are no records."""
-    columns: list[int]
+    columns: list[int | dict[str, int]]
+    """Each wanted field has a column, or else one for the score of each label."""
     text_columns: list[int]
     named: int
     """The columns after so many have no name and are mostly empty, so a text may spill there."""
@@ -47,6 +48,20 @@ class Layout:
     def least_cells(self) -> int:
         """Return the number of cells that a row needs to hold its texts."""
         return 1 + max(self.text_columns, default=0)
+
+    def values(
+        self, rows: Sequence[Sequence[Any]], as_number: Callable[[Any], Any] | None = None
+    ) -> list[list[Any]]:
+        """Return each wanted field of the `rows`. All but the texts go through `as_number`."""
+
+        def of(column: int | dict[str, int], is_text: bool = False) -> list[Any]:
+            if isinstance(column, dict):
+                scores = zip(*map(of, column.values()), strict=True)
+                return [dict(zip(column, row, strict=True)) for row in scores]
+            cells = [row[column] for row in rows]
+            return cells if is_text or not as_number else list(map(as_number, cells))
+
+        return [of(column, at < len(self.text_columns)) for at, column in enumerate(self.columns)]
 
     def repeats_header(self, cells: Sequence[Any]) -> bool:
         """Tell whether a row is the header again, as in files that were joined."""
@@ -113,6 +128,16 @@ def _named_columns(names: Sequence[str], wanted: Sequence[int], rows: Sequence[R
     return count
 
 
+def _score_columns(name: str, names: Sequence[str]) -> dict[str, int]:
+    """Find the column of each label, where `classify` has spread the field `name` over several."""
+    start = name.strip().lower().removesuffix("s") + "_"
+    return {
+        other.strip()[len(start) :]: place
+        for place, other in enumerate(names)
+        if name.strip().lower().endswith("scores") and other.strip().lower().startswith(start)
+    }
+
+
 def find_layout(where: str, sample: Sequence[Row], request: Request) -> Layout:
     """Find the layout for a `request` in a `sample` of the first rows that are not empty.
 
@@ -126,9 +151,12 @@ def find_layout(where: str, sample: Sequence[Row], request: Request) -> Layout:
     found = [fields.find(name, names, where) for name, _ in request.wanted]
     if settings.header is False and len(names) == 1 and settings.text_fields == ("text",):
         found[0] = fields.Field(0)
+    wanted: list[int | dict[str, int]] = []
     for (name, setting), field in zip(request.wanted, found, strict=True):
-        if field is None:
+        scores = _score_columns(name, names) if setting == "label_field" else {}
+        if not (field or scores):
             raise InputError(_explain(where, name, setting, names, sample, request))
+        wanted.append(field.column if field else scores)
     columns = [field.column for field in found if field]
     by_number = bool(columns) and all(name.isdecimal() for name, _ in request.wanted)
     filled = [sum(not is_empty([cell]) for cell in cells) for _, cells in sample[:2]]
@@ -142,7 +170,7 @@ def find_layout(where: str, sample: Sequence[Row], request: Request) -> Layout:
         )
     request.check_free(names, where)
     texts = columns[: sum(setting == "text_fields" for _, setting in request.wanted)]
-    return Layout(names, number, columns, texts, _named_columns(names, columns, sample[1:]))
+    return Layout(names, number, wanted, texts, _named_columns(names, columns, sample[1:]))
 
 
 def _explain(

@@ -99,10 +99,7 @@ def _batches(
     rejects: list[Reject] = []
 
     def batch() -> Records:
-        values = [[row[column] for row in cells] for column in layout.columns]
-        if blank.decimal_comma:
-            texts = len(layout.text_columns)
-            values[texts:] = [list(map(with_number, column)) for column in values[texts:]]
+        values = layout.values(cells, with_number if blank.decimal_comma else None)
         end = Position(reader.offset, reader.number)
         table = replace(blank, cells=cells)
         return Records(source, table, numbers, values, end, stream.done(), rejects)

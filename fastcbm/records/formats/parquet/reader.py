@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from math import isnan
 from typing import Any, Self
 
 import pyarrow as pa
@@ -24,7 +23,7 @@ from fastcbm.records.batch import (
     Rows,
     Table,
 )
-from fastcbm.records.labels import ClassName, clean_label, parse_number
+from fastcbm.records.labels import numbered_classes
 from fastcbm.records.streams import Stream
 
 _FIRST_ROWS, _MOST_ROWS_AT_ONCE, _SMALL_DICTIONARY = 16, 512, 256
@@ -130,7 +129,7 @@ def _class_names(schema: pa.Schema) -> dict[tuple[str, ...], dict[int, Any]]:
         if isinstance(feature, list):
             yield from walk(feature[0], path)
         elif feature.get("_type") == "ClassLabel":
-            yield path, {-1: None} | _numbered(feature["names"])
+            yield path, {-1: None} | dict(enumerate(numbered_classes(feature["names"])))
         elif isinstance(feature.get("_type"), str):
             yield from walk(feature.get("feature", {}), path)
         else:
@@ -141,13 +140,6 @@ def _class_names(schema: pa.Schema) -> dict[tuple[str, ...], dict[int, Any]]:
         return dict(walk(json.loads(schema.metadata[b"huggingface"])["info"]["features"], ()))
     except (ValueError, LookupError, TypeError, AttributeError):  # There is no such metadata.
         return {}
-
-
-def _numbered(names: list[str]) -> dict[int, str]:
-    names = [str(clean_label(name)) for name in names]
-    if not all(isnan(parse_number(name)) for name in names):  # Class 4 may be named "5".
-        return dict(enumerate(names))
-    return {number: ClassName.of(name, number) for number, name in enumerate(names)}
 
 
 def _named(value: Any, names: dict[int, Any]) -> Any:

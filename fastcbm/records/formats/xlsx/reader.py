@@ -181,7 +181,7 @@ def _batches(
             if size >= request.batch_bytes:
                 ended = False
                 break
-        values = [[row[column] for row in table.cells] for column in layout.columns]
+        values = layout.values(table.cells)
         done = 1 if ended else number / max(stated_rows, 2 * number if stated_rows < number else 0)
         end = Position(0, number)
         yield Records(stream.source, table, numbers, values, end, done, rejects, "row")
