@@ -15,7 +15,17 @@ from .command import Command, Group, with_options
 from .render import say
 
 # Each is a function in the module of the same name.
-COMMANDS = ["train", "classify", "evaluate", "pretrain", "augment", "export", "info", "bench"]
+COMMANDS = [
+    "train",
+    "classify",
+    "evaluate",
+    "review",
+    "pretrain",
+    "augment",
+    "export",
+    "info",
+    "bench",
+]
 
 
 def _show_version(wanted: bool) -> None:

@@ -16,8 +16,9 @@ from fastcbm import config
 from fastcbm.config.option import Settings, kind_of, option_of
 
 PUBLIC = """
-    Classifier load errors.FastcbmError errors.InputError
+    Classifier load review errors.FastcbmError errors.InputError
     jobs.Job jobs.classify_files jobs.cluster.classify_on_ray jobs.augment.augment_files
+    jobs.review.review_files
     config.Shard augmentation.Augmenter records.reader.read_labelled training.run.train_to_file
     records.reader.read_batches training.pretraining.run.pretrain_to_file progress.Progress
     evaluation.metrics.evaluate evaluation.report.evaluate_to_report export.export_onnx

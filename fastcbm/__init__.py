@@ -3,6 +3,7 @@
 TYPE_CHECKING = False  # The command cannot deal with Ctrl-C until this module has been imported.
 if TYPE_CHECKING:
     from fastcbm.classifier import Classifier, load
+    from fastcbm.reviewing import review
 else:
 
     def __getattr__(name):
@@ -10,7 +11,8 @@ else:
         from importlib import import_module, util
 
         if name in __all__:
-            globals()[name] = getattr(import_module("fastcbm.classifier"), name)
+            module = "fastcbm.reviewing" if name == "review" else "fastcbm.classifier"
+            globals()[name] = getattr(import_module(module), name)
             return globals()[name]
         if name.isidentifier() and not name.startswith("_") and util.find_spec(f"fastcbm.{name}"):
             return import_module(f"fastcbm.{name}")
@@ -21,4 +23,4 @@ else:
 
 
 __version__ = "0.3.0"
-__all__ = ["Classifier", "load"]
+__all__ = ["Classifier", "load", "review"]

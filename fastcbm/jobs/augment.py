@@ -1,6 +1,6 @@
 """Writes every record of some files, each followed by its changed copies."""
 
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -11,13 +11,12 @@ from fastcbm.jobs.inputs import find_inputs
 from fastcbm.jobs.job import Job
 from fastcbm.jobs.sink import checked_writer, encode_what_fits, reject, usual_format
 from fastcbm.jobs.start import check_paths
+from fastcbm.jobs.whole import write_whole
 from fastcbm.progress import SILENT, Progress
 from fastcbm.records.batch import Records, Request, Rows, Source
-from fastcbm.records.files import check_writable, is_stream, locked, publish
 from fastcbm.records.formats import named_format
-from fastcbm.records.output import Output, beside
 from fastcbm.records.reader import read_source
-from fastcbm.records.rejects import reject_log
+from fastcbm.records.rejects import RejectLog
 from fastcbm.records.texts import clean_text
 from fastcbm.records.writer import Writer
 
@@ -55,32 +54,19 @@ def augment_files(
     request = Request(job.reading, lenient=bool(job.rejects), class_names=format != "parquet")
     check_paths(job, inputs, False, overwrite)
     records = copies = 0
-    with locked(job.output), ExitStack() as files:
-        if not is_stream(job.output):
-            for path in job.output, beside(job.output, ".partial"):
-                check_writable(path, overwrite)
-        output, whole = files.enter_context(closing(Output(job.output))), None
-        try:
-            # The rejects take their name first, so an output never stands without them.
-            with reject_log(job.rejects, overwrite, job.inputs) as log:
-                for batch in (b for source in inputs.sources for b in read_source(source, request)):
-                    data, originals, changed = _encode(augmenter, writer, batch, job)
-                    output.write(data)
-                    if log:
-                        log(batch)
-                    records, copies = records + originals, copies + changed
-                    progress.advanced(records)
-                whole = output.finish(writer)
-            if whole:
-                publish(whole, job.output.resolve(), overwrite)
-            output.discard()
-        except BaseException as error:
-            if not (whole and isinstance(error, InputError)):  # That error points to the result.
-                output.discard()
-                if whole:
-                    whole.unlink(missing_ok=True)
-            raise
-    return Counts(records, copies, log.count if log else 0)
+
+    def pieces(log: RejectLog | None) -> Iterator[bytes]:
+        nonlocal records, copies
+        for batch in (b for source in inputs.sources for b in read_source(source, request)):
+            data, originals, changed = _encode(augmenter, writer, batch, job)
+            yield data
+            if log:
+                log(batch)
+            records, copies = records + originals, copies + changed
+            progress.advanced(records)
+
+    rejected = write_whole(job, lambda log: (writer, pieces(log)), overwrite)
+    return Counts(records, copies, rejected)
 
 
 def _format(job: Job, first: Source) -> OutputFormat:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastcbm.config import AnswerSettings
+from fastcbm.config import AnswerSettings, Task
 from fastcbm.errors import InputError
 from fastcbm.probabilities import rounded
-from fastcbm.records.labels import LabelIndex, clean_label, label_name
+from fastcbm.records.labels import Label, LabelIndex, clean_label, label_name
 from fastcbm.records.writer import Added
 from fastcbm.runtime.engine import Engine
 from fastcbm.runtime.explanation import explained
@@ -21,6 +21,23 @@ from fastcbm.runtime.scores import Scores, Span
 _Values = NDArray[np.floating[Any]]
 _Answers = tuple[list[list[Any]], Any, Any]
 """The columns of the answers, which records pass the filters, and which abstain."""
+
+
+def _typical(labels: Sequence[Label]) -> Label:
+    # With 1 and 2.5 among the labels, a typed column has to take the second.
+    return max(labels, key=lambda label: isinstance(label, float), default="")
+
+
+def answer_examples(task: Task, labels: Sequence[Label]) -> dict[str, Any]:
+    """Map the fields of an answer, without their prefix, to values of their types."""
+    if task == "regression":
+        return {"score": 0.5}
+    label = _typical(labels)
+    return (
+        {"label": [label], "score": [0.5]}
+        if task == "multi-label"
+        else {"label": label, "score": 0.5}
+    )
 
 
 class Predictions:
@@ -58,11 +75,7 @@ class Predictions:
 
     def _examples(self, model: Model) -> dict[str, Any]:
         settings = self._settings
-        # With 1 and 2.5 among the labels, a typed column has to take the second.
-        label = max(model.labels, key=lambda label: isinstance(label, float), default=None)
-        fields: dict[str, Any] = {"label": label, "score": 0.5} if model.labels else {"score": 0.5}
-        if model.task == "multi-label":
-            fields = {name: [example] for name, example in fields.items()}
+        fields, label = answer_examples(model.task, model.labels), _typical(model.labels)
         if settings.top_k:
             fields |= {"top_labels": [label], "top_scores": [0.5]}
         if settings.all_scores:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 from fastcbm.config import Format, ReadSettings
 from fastcbm.errors import InputError
 from fastcbm.records import BATCH_BYTES
-from fastcbm.records.fields import find, folded, missing, top_column
+from fastcbm.records.fields import MissingField, find, folded, missing, top_column
 from fastcbm.records.files import display_name
 from fastcbm.records.labels import Target
 
@@ -76,6 +76,8 @@ class Request:
     batch_bytes: int = BATCH_BYTES
     partitions: tuple[str, ...] = ()
     """These fields are in the names of folders, so the file need not have them."""
+    labels_optional: bool = False
+    """This says whether a file without the label field is read as one whose labels are blank."""
     class_names: bool = False
     """This says whether rows get the names that a file's metadata has for its class numbers."""
 
@@ -102,7 +104,7 @@ class Request:
         columns = []
         for name, setting in self.wanted:
             if not (found := find(name, header)):
-                raise InputError(missing(where, "field", name, header, setting) + advice)
+                raise MissingField(missing(where, "field", name, header, setting) + advice, setting)
             columns.append(found.column)
         return columns
 
@@ -222,6 +224,18 @@ class Records:
     labels: list[Target | None] = field(default_factory=list)
     weights: list[float] = field(default_factory=list)
     """Labelled records have a weight each, which is 1 without a `weight_field`."""
+
+    def take(self, places: Sequence[int]) -> Self:
+        """Return a batch of the records at the given `places`."""
+        return replace(
+            self,
+            rows=self.rows.take(places),
+            numbers=picked(self.numbers, places),
+            values=[picked(values, places) for values in self.values],
+            texts=picked(self.texts, places),
+            labels=self.labels and picked(self.labels, places),
+            weights=self.weights and picked(self.weights, places),
+        )
 
     def place(self, number: int) -> str:
         """Return the file and the line with this `number`, as a message names them."""

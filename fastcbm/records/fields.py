@@ -22,6 +22,14 @@ class Collected(list[Any]):
     """These values were gathered from the items of the lists that a dotted field leads through."""
 
 
+class MissingField(InputError):
+    """A file lacks the field that this `setting` names."""
+
+    def __init__(self, message: str, setting: str = "") -> None:
+        super().__init__(message)
+        self.setting = setting
+
+
 def folded(name: str) -> str:
     """Return a `name` without the case and the spacing that do not count in a match."""
     return " ".join(name.replace("\ufeff", "").split()).casefold()

@@ -1,17 +1,19 @@
 """Streams records of any format in batches, with their texts and labels, for every command."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from fastcbm.config import ReadSettings
 from fastcbm.errors import InputError
 from fastcbm.progress import SILENT, Progress
-from fastcbm.records.batch import Position, Records, Request, Source, Table, picked
+from fastcbm.records.batch import NOT_UTF8, Position, Records, Request, Source, Table
 from fastcbm.records.changes import while_unchanged
-from fastcbm.records.fields import find, folded
+from fastcbm.records.corrections import LINE_FIELD, REASON_FIELD, Corrections
+from fastcbm.records.fields import MissingField, find, folded
 from fastcbm.records.formats import documents, reader_of
 from fastcbm.records.formats.detection import format_of
 from fastcbm.records.label_fields import indicated, target_of, weight_of
@@ -21,6 +23,9 @@ from fastcbm.records.streams import Stream
 from fastcbm.records.texts import clean_text
 
 OnRejects = Callable[[Records], None]
+
+_AS_WRITTEN: dict[str, Any] = dict.fromkeys(["format", "delimiter", "quote", "sheet"])
+_AS_WRITTEN |= {"header": True, "skip_rows": 0}
 
 
 def _add_partitions(records: Records, request: Request) -> None:
@@ -45,7 +50,7 @@ class _Cleaner:
         self._records, self._settings = records, settings
         self._flaws: dict[int, str] = {}
 
-    def fill(self, labelled: bool) -> None:
+    def filled(self, labelled: bool) -> Records:
         records, flaws = self._records, self._flaws
         parts = [
             values if set(map(type, values)) == {str} else self._each(clean_text, values, name)
@@ -56,18 +61,11 @@ class _Cleaner:
         if labelled:
             records.labels = self._labels(records.values[len(parts) :])
             records.weights = self._weights(records.values[-1])
-        if flaws:
-            rejects = [records.rejected(*flaw) for flaw in flaws.items()]
-            records.rejects = sorted(records.rejects + rejects)
-            self._keep([place for place in range(len(texts)) if place not in flaws])
-
-    def _keep(self, places: list[int]) -> None:
-        records = self._records
-        records.rows, records.numbers = records.rows.take(places), picked(records.numbers, places)
-        records.texts = picked(records.texts, places)
-        records.values = [picked(values, places) for values in records.values]
-        records.labels = records.labels and picked(records.labels, places)
-        records.weights = records.weights and picked(records.weights, places)
+        if not flaws:
+            return records
+        rejects = [records.rejected(*flaw) for flaw in flaws.items()]
+        records.rejects = sorted(records.rejects + rejects)
+        return records.take([place for place in range(len(texts)) if place not in flaws])
 
     def _labels(self, columns: list[list[Any]]) -> list[Target | None]:
         rows, names = self._records.rows, self._settings.label_fields
@@ -122,10 +120,71 @@ def _read(source: Source, request: Request, start: Position | None) -> Iterator[
         for records in batches:
             if source.partitions:
                 _add_partitions(records, request)
-            _Cleaner(records, request.settings).fill(request.labelled)
+            records = _Cleaner(records, request.settings).filled(request.labelled)
             if records.rejects and not request.lenient:
                 raise records.error(records.rejects[0])
             yield records
+
+
+def read_partly_labelled(source: Source, request: Request, progress: Progress) -> Iterator[Records]:
+    """Do as `read_source` does, but read a file without the label field as blank records."""
+    try:
+        yield from read_source(source, replace(request, labels_optional=True))
+    except MissingField as error:
+        if error.setting != "label_field" or source.size is None:
+            raise
+        for records in read_source(source, replace(request, labelled=False)):
+            count = len(records.texts)
+            yield replace(records, labels=[None] * count, weights=[1.0] * count)
+        names = ", ".join(f'"{name}"' for name in request.settings.label_fields)
+        progress.note(f"{source.name} lacks {names}, so its records count as blank.")
+
+
+def split_reviews(sources: Sequence[Source], request: Request) -> tuple[list[Source], Corrections]:
+    """Return the `sources` that are data, and the corrections in those that `review` wrote."""
+    reviews = {source: batches for source in sources if (batches := _read_review(source, request))}
+    data = [source for source in sources if source not in reviews]
+    return data, Corrections(list(reviews.values()))
+
+
+def _read_review(source: Source, request: Request) -> list[Records] | None:
+    """Return all the batches of a `source` that `review` wrote, or None for any other.
+
+    The `request` gives the fields. What it says of the layout is meant for the data.
+    """
+    if source.size is None or source.format == "documents":
+        return None
+    source, given, batches = replace(source, format=None), request.settings, None
+    # A review is written in UTF-8, but a spreadsheet may save it in the data's encoding.
+    for encoding in dict.fromkeys(["utf-8", given.encoding]):
+        marks = ReadSettings((REASON_FIELD, LINE_FIELD), encoding=encoding)
+        if _has_text(source, marks):
+            plain = replace(given, encoding=encoding, **_AS_WRITTEN)
+            batches = list(read_source(source, Request(plain, labelled=True, lenient=True)))
+            if all(reject.reason != NOT_UTF8 for batch in batches for reject in batch.rejects):
+                break
+    for batch in batches or ():
+        if batch.rejects and not request.lenient:
+            raise batch.error(batch.rejects[0])
+    return batches
+
+
+def _has_text(source: Source, settings: ReadSettings) -> bool:
+    with suppress(InputError):
+        for records in read_source(source, Request(settings, lenient=True)):
+            return any(map(str.strip, records.texts))
+    return False
+
+
+def _read_corrected(
+    sources: list[Source], request: Request, progress: Progress
+) -> Iterator[Records]:
+    """Yield the batches of the `sources`, with the labels of any reviews among them."""
+    corrections = Corrections([])
+    if request.labelled and len(sources) > 1:
+        sources, corrections = split_reviews(sources, request)
+    read = partial(read_partly_labelled, progress=progress) if corrections.names else read_source
+    yield from corrections.applied((b for one in sources for b in read(one, request)), progress)
 
 
 def read_batches(
@@ -148,11 +207,10 @@ def read_batches(
     request = Request(settings, labelled, lenient=bool(on_rejects))
 
     def batches() -> Iterator[Records]:
-        for source in sources:
-            for records in read_source(source, request):
-                if on_rejects and records.rejects:
-                    on_rejects(records)
-                yield records
+        for records in _read_corrected(sources, request, progress):
+            if on_rejects and records.rejects:
+                on_rejects(records)
+            yield records
 
     return batches()
 

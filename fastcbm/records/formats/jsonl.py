@@ -158,9 +158,11 @@ def _find_paths(name: str, request: Request, lines: Sequence[bytes]) -> list[tup
         path = (keys[found.column], *found.inside) if found else (wanted,)
         reached = fields.flattened(fields.descend(records, path[:-1]))
         holders = [held for held in reached if isinstance(held, dict)]
-        if records and not any(path[-1] in holder for holder in holders):
+        is_needed = setting == "text_fields" or not request.labels_optional
+        if is_needed and records and not any(path[-1] in holder for holder in holders):
             inner = {".".join([*path[:-1], key]): None for holder in holders for key in holder}
-            raise InputError(fields.missing(name, "field", wanted, list(inner) or keys, setting))
+            message = fields.missing(name, "field", wanted, list(inner) or keys, setting)
+            raise fields.MissingField(message, setting)
         paths.append(path)
     return paths
 

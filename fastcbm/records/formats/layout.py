@@ -155,7 +155,9 @@ def find_layout(where: str, sample: Sequence[Row], request: Request) -> Layout:
     for (name, setting), field in zip(request.wanted, found, strict=True):
         scores = _score_columns(name, names) if setting == "label_field" else {}
         if not (field or scores):
-            raise InputError(_explain(where, name, setting, names, sample, request))
+            raise fields.MissingField(
+                _explain(where, name, setting, names, sample, request), setting
+            )
         wanted.append(field.column if field else scores)
     columns = [field.column for field in found if field]
     by_number = bool(columns) and all(name.isdecimal() for name, _ in request.wanted)

@@ -214,7 +214,7 @@ def _find(where: str, schema: pa.Schema, name: str, setting: str) -> fields.Fiel
     names = [
         ".".join([field.name, *path]) for field in schema for path in _paths(field.type, depth)
     ]
-    raise InputError(fields.missing(where, "column", name, names, setting))
+    raise fields.MissingField(fields.missing(where, "column", name, names, setting), setting)
 
 
 def _paths(kind: pa.DataType, depth: int) -> list[tuple[str, ...]]:
