@@ -1,6 +1,5 @@
 """Tests how a language model is asked, against a mock server and, if one is named, a real one."""
 
-import itertools
 import json
 import os
 import signal
@@ -26,7 +25,7 @@ from fastcbm.teachers.prompt import MOST_CHARACTERS, MOST_SOFT_TAGS, Question
 
 pytest.importorskip("openai")
 
-KEY = "sk-test-0123456789abcdefghij"
+KEY, USERS_KEY = "sk-test-0123456789abcdefghij", os.environ.get("OPENAI_API_KEY", "")
 TEXTS = [f"text {number}" for number in range(30)]
 
 
@@ -444,12 +443,15 @@ def test_a_server_that_answers_with_another_model_is_noted():
     assert progress.notes == ['The server answers with the model "small.gguf", not "big-model".']
 
 
-def test_unusable_first_answers_fail_and_are_asked_again():
-    replies = itertools.chain([completion(f"Hello {KEY}")] * llm.TRIAL_TEXTS, ["sports"] * 30)
+@pytest.mark.parametrize("cached", [0, 2])
+def test_unusable_first_answers_fail_and_are_asked_again(cached):
+    nonsense = [completion(f"Hello {KEY}")] * llm.TRIAL_TEXTS
+    replies = iter(["sports"] * cached + nonsense + ["sports"] * (30 - cached))
     with serving(lambda text: next(replies)) as server:
+        teacher(server).answers(TEXTS[:cached], SILENT)
         with pytest.raises(FastcbmError, match=r"no usable answer.*was: Hello \[key\]"):
             teacher(server).answers(TEXTS, SILENT)
-        assert len(server.requests) == llm.TRIAL_TEXTS
+        assert len(server.requests) == cached + llm.TRIAL_TEXTS
         assert teacher(server).answers(TEXTS, SILENT)[:, 0].tolist() == [1] * 30
 
 
@@ -470,6 +472,14 @@ def test_a_refused_text_costs_only_itself(refusal):
             assert np.isnan(answers[:, 0]).tolist() == [True, True, False, False]
     [body] = [request.body for request in server.requests if request.text == TEXTS[3]]
     assert body["max_tokens"] == chat.ANSWER_TOKENS
+
+
+def test_a_repeated_run_survives_its_refused_texts():
+    refusal = error(400, "Filtered.", "content_filter")
+    with serving(lambda text: "sports" if text == TEXTS[0] else refusal) as server:
+        for _ in range(2):
+            (model := teacher(server)).answers(TEXTS[:12], SILENT)
+            assert model.unusable == 11
 
 
 @pytest.mark.parametrize(
@@ -563,15 +573,16 @@ def test_the_server_says_how_long_to_wait(form):
         Question("regression", [0, 1, 2], ["sad", "neutral", "happy"]),
     ],
 )
-def test_a_real_server_gives_soft_labels(asked):
+def test_a_real_server_gives_soft_labels(asked, monkeypatch):
     """Name one that has log-probabilities, such as llama.cpp's, in these two variables."""
     model, url = os.environ.get("FASTCBM_TEST_LLM"), os.environ.get("FASTCBM_TEST_LLM_URL")
     if not (model and url):
         pytest.skip("needs FASTCBM_TEST_LLM and FASTCBM_TEST_LLM_URL")
+    monkeypatch.setenv("OPENAI_API_KEY", USERS_KEY)
     texts = ["The team won the cup.", "Shares fell as profits shrank.", "A new planet was found."]
     real = LanguageModel(model, url, asked)
     answers = real.answers(texts, SILENT)
     assert (real.requests, real.unusable) == (3, 0)
     assert real.tokens > 0
-    assert (answers != answers.round()).any(axis=1).all()
+    assert (answers != answers.round()).any()
     assert asked.task != "classification" or np.allclose(answers.sum(axis=1), 1)

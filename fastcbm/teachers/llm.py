@@ -15,6 +15,7 @@ import xxhash
 
 from fastcbm.errors import FastcbmError, Interrupted
 from fastcbm.progress import Progress
+from fastcbm.records.files import atomic_path
 from fastcbm.teachers.base import teacher_folder
 from fastcbm.teachers.chat import Chat, base_url, shown
 from fastcbm.teachers.prompt import Question, as_sent
@@ -60,7 +61,7 @@ class LanguageModel:
         self.identity = xxhash.xxh3_128_hexdigest(json.dumps(facts).encode())
         self.cached = self.unusable = 0
         self._lock = threading.Lock()
-        self._last_reply = ""
+        self._last_reply, self._works = "", False
 
     @property
     def requests(self) -> int:
@@ -120,12 +121,14 @@ class LanguageModel:
     ) -> None:
         """Ask about one text at a time until the server works, so that a fault costs little."""
         is_first = not self.requests
-        while waiting and not (self.requests and any(self._known.values())):
+        while waiting and not self._works:
             self._ask_all(deque([waiting.popleft()]), 1, show)
-            if len(self._known) >= TRIAL_TEXTS and not any(self._known.values()):
-                # Once the server is put right, these texts must be asked about again.
-                self._known.clear()
-                self._path.unlink(missing_ok=True)
+            usable = {key: row for key, row in self._known.items() if row}
+            # A repeated run begins with the texts that were refused, so those do not count then.
+            if not self._works and (self.requests if usable else len(self._known)) >= TRIAL_TEXTS:
+                self._known = dict(usable)  # The rest are asked again once the server is right.
+                with atomic_path(self._path, overwrite=True) as partial:
+                    partial.write_bytes(b"".join(map(_line, usable.items())))
                 raise FastcbmError(
                     f"{self.source} gave no usable answer for the first {TRIAL_TEXTS} texts. Check "
                     f"`teacher` and the prompt. The last answer was: {shown(self._last_reply)}"
@@ -177,11 +180,11 @@ class LanguageModel:
         row = None if reply.refused else self.question.read(reply.content, reply.tokens)
         with self._lock:
             self._known[key], self._last_reply = row, reply.content
+            self._works |= row is not None
             # A refusal costs nothing, and a server with a longer context may take the text later.
             if not reply.refused:
                 with self._path.open("ab", buffering=0) as file:
-                    # The line break comes first, to end any line that a killed run left unfinished.
-                    file.write(b"\n" + json.dumps([key, row]).encode())
+                    file.write(_line((key, row)))
 
     @cached_property
     def _path(self) -> Path:
@@ -198,3 +201,8 @@ class LanguageModel:
                     key, row = json.loads(line)
                     known[key] = row
         return known
+
+
+def _line(answer: tuple[str, list[float] | None]) -> bytes:
+    """Return a line of the cache. Its break comes first, to end a line that a killed run left."""
+    return b"\n" + json.dumps(answer).encode()
