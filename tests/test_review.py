@@ -209,6 +209,8 @@ def test_what_a_review_changes():
     second = saved_review("2.csv", [("a b", 2), ("y", None)], "no label")
     kept = [("kept", 1), ("kept", 1), ("y", 2), ("x", None), ("new", "1")]
     assert read(first, data, second) == [*kept, ("a b", "2")]
+    accents = saved("b.jsonl", [("caf\u00e9", 1)]), saved_review("3.jsonl", [("cafe\u0301", 2)])
+    assert read(*accents) == [("cafe\u0301", 2)]
     with pytest.raises(InputError, match=r'1\.csv has no column "topic"'):
         read(data, first, label_field="topic")
 

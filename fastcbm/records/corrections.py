@@ -1,5 +1,6 @@
 """Lets the labels in a review, which a person has corrected, replace those of the data."""
 
+import unicodedata
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -15,8 +16,9 @@ DOUBTFUL, CONFLICTING, BLANK = "doubtful label", "conflicting labels", "no label
 
 
 def text_key(text: str) -> int:
-    """Hash a `text` without the case and the spacing, which a spreadsheet may change."""
-    return xxhash.xxh3_64_intdigest(folded(text).encode(errors="surrogatepass"))
+    """Hash a `text` without the case, the spacing and the Unicode form, which saving may change."""
+    plain = folded(unicodedata.normalize("NFC", text))
+    return xxhash.xxh3_64_intdigest(plain.encode(errors="surrogatepass"))
 
 
 def _meaning(target: Target | None) -> Hashable:
