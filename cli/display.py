@@ -2,13 +2,14 @@
 
 import sys
 import time
+from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from fastcbm.config import Precision
 from fastcbm.errors import Interrupted
-from fastcbm.progress import Progress
+from fastcbm.progress import ClassOverview, Progress
 from fastcbm.records.files import STANDARD_STREAM
 
 from .flags import with_flags
@@ -32,6 +33,7 @@ class Display(Progress):
         self._share_before = 0.0
         self.records_before = 0
         self.resumed_precision: Precision | None = None
+        self.classes: Sequence[ClassOverview] = ()
 
     def __enter__(self) -> Self:
         return self
@@ -52,8 +54,9 @@ class Display(Progress):
         return f"{(records - self.records_before) / self.seconds:,.0f} a second"
 
     def stage(self, description: str, done: int = 0, total: int | None = None) -> None:
-        if is_new := description != self._stage:
-            self._stage, self._shown = description, time.monotonic()
+        name = description.partition(" (")[0]  # Counts in brackets do not begin a new stage.
+        if is_new := name != self._stage:
+            self._stage, self._shown = name, time.monotonic()
         if self._live:
             self._draw(description, done, total, is_new)
         elif total and self._is_due(STAGE_SECONDS):
@@ -77,6 +80,9 @@ class Display(Progress):
 
     def report(self, line: str) -> None:
         say(line)
+
+    def overview(self, classes: Sequence[ClassOverview]) -> None:
+        self.classes = classes  # They follow the summary, once the bar is gone.
 
     def note(self, message: str) -> None:
         if self._bar:

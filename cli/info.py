@@ -75,7 +75,9 @@ def _describe(model: Model) -> dict[str, Any]:
         "labels": model.labels,
         "text_fields": record.text_fields or None,
         "label_fields": record.label_fields or None,
-        "validation": {record.metric: record.valid_score} | alone,
+        "validation": None
+        if record.valid_score is None
+        else {record.metric: record.valid_score} | alone,
         "fast_network_share": model.cascade and model.cascade.safe_share,
         "changed_labels": model.changed_labels,
         "auto_precision": resolve_precision(model, RunSettings()),

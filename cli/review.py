@@ -18,10 +18,7 @@ def review(
     files: options.Inputs,
     count: Annotated[int, typer.Option(metavar="N", help="The most records to write.")] = 100,
     output: options.Output = STANDARD_STREAM,
-    settings: Annotated[TrainSettings, Only({"task"})],
-    classes: Annotated[
-        str | None, typer.Option(metavar="A,B,C|FILE", help="The classes, as train takes them.")
-    ] = None,
+    settings: Annotated[TrainSettings, Only({"task", "classes"})],
     reading: Annotated[ReadSettings, Without({"weight_field"})],
     rejects: options.Rejects = None,
     answers: Annotated[AnswerSettings, Only({"prefix"})],
@@ -48,7 +45,7 @@ def review(
             count,
             display,
             task=settings.task,
-            classes=classes or (),
+            classes=settings.classes,
             threads=running.threads,
             overwrite=overwrite,
         )

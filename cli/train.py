@@ -1,3 +1,4 @@
+import os
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,6 +8,7 @@ import typer
 
 from fastcbm.config import (
     DEFAULT_ARCH,
+    TEACHING_PANEL,
     AugmentMethod,
     AugmentSettings,
     ReadSettings,
@@ -19,7 +21,8 @@ from fastcbm.records.files import check_apart, check_writable
 from fastcbm.records.hub_sets import with_split
 from fastcbm.records.reader import read_labelled, read_texts, read_weighted
 from fastcbm.records.rejects import reject_log
-from fastcbm.runtime.fields import field_names, with_model_fields
+from fastcbm.records.tables import check_table
+from fastcbm.runtime.fields import field_names, lack_labels, with_model_fields
 from fastcbm.runtime.model import Model
 from fastcbm.runtime.model_file import load_model
 
@@ -27,8 +30,8 @@ from . import options
 from .command import Only
 from .display import Display
 from .render import say, say_rejected
-from .train_display import summarise
-from .unused import Given, say_no_network
+from .train_display import show_classes, summarise
+from .unused import Given, no_effect, say_no_network
 
 if TYPE_CHECKING:
     from fastcbm.training.reading import TrainingData
@@ -59,8 +62,15 @@ def train(
         list[Path] | None,
         typer.Option(
             metavar="FILE",
-            help="Records for the teacher to label. It may be repeated.",
-            rich_help_panel=TrainSettings.panel,
+            help="Records without labels, to learn from as well. It may be repeated.",
+        ),
+    ] = None,
+    save_labels: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Write the texts that the teacher at --teacher-url labelled, to read and correct.",
+            rich_help_panel=TEACHING_PANEL,
         ),
     ] = None,
     changes: AugmentSettings,
@@ -69,20 +79,31 @@ def train(
     overwrite: options.Overwrite = False,
     given: Given,
 ) -> None:
-    """Train a model on labelled texts.
+    """Train a model on labelled texts, or on the names of its classes.
 
     Example: fastcbm train tickets.jsonl --text-field body --label-field topic
+
+    Example: fastcbm train --classes sports,business,science --unlabelled news.jsonl
     """
     start = time.perf_counter()
     settings = replace(settings, augment=settings.augment and changes)
-    if not (data or settings.teacher or unlabelled):
+    if not (data or settings.teacher or settings.classes or unlabelled):
         say("No data given: training on the built-in example of model-labelled support messages.")
         data = [EXAMPLE_PATH]
+    if data and settings.classes and lack_labels(reading, data):
+        say('The data has no field "label", so its texts count as unlabelled.')
+        unlabelled, data = data + (unlabelled or []), []
     files = _Files(data or [], [with_split(valid, "validation")] if valid else [], unlabelled or [])
     named = [settings.init, settings.encoder, settings.embeddings, settings.stop_words]
-    inputs = [*files.everything, *(Path(str(path)) for path in named if path)]
+    named += [settings.classes, settings.prompt]
+    inputs = [*files.everything, *(Path(str(path)) for path in named if os.path.exists(str(path)))]
     check_writable(output, overwrite or resume, inputs, streams=False)
     check_apart(output, rejects)
+    if save_labels:
+        settings.check_has_answers()
+        check_table(save_labels, overwrite or resume, inputs, [output, rejects])
+        # The user may have corrected the file since the run stopped.
+        save_labels = None if save_labels.exists() and not overwrite else save_labels
     init = load_model(settings.init) if settings.init else None
     _refuse_unused(given, files, settings, running, init)
     given.check_formats(reading, files.everything)
@@ -92,7 +113,7 @@ def train(
 
     with reject_log(rejects, overwrite or resume, inputs) as log, Display() as display:
         display.stage("Starting")
-        sources = files.read(reading, log, display)
+        sources = replace(files.read(reading, log, display), save_labels=save_labels)
         from fastcbm.training.run import train_to_file
 
         model = train_to_file(
@@ -101,6 +122,7 @@ def train(
     say_rejected(log.count if log else 0, rejects)
     if model:
         summarise(model, output, time.perf_counter() - start)
+        show_classes(display.classes)
 
 
 @dataclass(frozen=True)
@@ -138,6 +160,8 @@ def _refuse_unused(
     if not files.data:
         lacking = ["training labels"] if files.valid else ["training labels", "labels"]
         given.refuse(lacking, "without labelled data to train on")
+    if settings.budget and not (files.data or files.unlabelled):
+        raise no_effect("budget", "without unlabelled texts")
     if not has_network(settings.arch or (init.arch if init else DEFAULT_ARCH)):
         say_no_network(given.needing({"network"}))
         translates = changes and "translate" in changes.methods

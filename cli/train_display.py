@@ -1,39 +1,41 @@
 """The summary of a trained model."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from fastcbm.config import RunSettings
+from fastcbm.progress import ClassOverview
 from fastcbm.records.labels import label_name
 from fastcbm.runtime.engine import resolve_precision
-from fastcbm.runtime.model import Model
+from fastcbm.runtime.model import Model, TrainingRecord
 
-from .render import print_table
+from .render import print_table, say
 
-MOST_NAMED = 20
+MOST_NAMED, TEXT_WIDTH = 20, 72
 
 
 def summarise(model: Model, path: Path, seconds: float) -> None:
     """Print what was trained, and how well it did."""
     record = model.training
     labels = f", {len(model.labels):,} labels" if model.labels else ""
-    held_out = f"{record.valid_texts:,} validated on"
-    held_out = f"cross-validated in {record.folds} folds" if record.folds > 1 else held_out
-    texts = f"{record.train_texts:,} learnt, {held_out}"
-    low, high = record.valid_interval
-    if record.unlabelled_texts:
-        texts += f"; the teacher labelled {record.unlabelled_texts:,}"
-    if record.augmented_texts:
-        texts += f"; {record.augmented_texts:,} are changed copies"
-    score = f"{record.valid_score:.2%} (95% interval: {low:.1%} to {high:.1%})"
-    rows = [
-        ("Model", f"{path}: {model.arch}, {model.task}{labels}"),
-        ("Texts", texts),
-        (f"Validation {record.metric}", score),
-    ]
-    if record.teacher_score is not None:
-        rows.append(("  the teacher", f"{record.teacher_score:.2%}"))
-    for name, branch in model.branches.items() if len(model.branches) > 1 else ():
-        rows.append((f"  {branch.title} alone", f"{record.branch_scores[name]:.2%}"))
+    rows = [("Model", f"{path}: {model.arch}, {model.task}{labels}"), ("Texts", _texts(record))]
+    if record.labellers:
+        rows.append(("Learnt from", "; ".join(record.labellers)))
+    if record.valid_score is None:
+        rows.append(("Accuracy", "unknown, since no labelled text could measure it"))
+    else:
+        low, high = record.valid_interval
+        score = f"{record.valid_score:.2%} (95% interval: {low:.1%} to {high:.1%})"
+        rows.append((f"Validation {record.metric}", score))
+        others = {
+            "the teacher": record.teacher_score,
+            "without guessed labels": record.first_score,
+            "the model's agreement": record.agreement,
+        }
+        if len(record.branch_scores) > 1:
+            for name, alone in record.branch_scores.items():
+                others[f"{model.branches[name].title} alone"] = alone
+        rows += [(f"  {name}", f"{x:.2%}") for name, x in others.items() if x is not None]
     if record.never_predicted:
         names = ", ".join(map(label_name, record.never_predicted[:MOST_NAMED]))
         more = len(record.never_predicted) - MOST_NAMED
@@ -48,9 +50,38 @@ def summarise(model: Model, path: Path, seconds: float) -> None:
         fidelity = "" if changed is None else f", changing about {changed:.2%} of fp32's answers"
         rows.append(("Classifies in", precision + fidelity))
     if model.task != "regression" and not record.calibrated:
-        rows.append(("Scores", "roughly calibrated, as few texts could be held out"))
+        few = "no labelled text" if record.valid_score is None else "few texts"
+        rows.append(("Scores", f"roughly calibrated, as {few} could be held out"))
     if model.cascade:
         share = model.cascade.safe_share
         reason = ", as validation could not show that fewer would do" * (share == 1)
         rows.append(("With --fast", f"the network takes {share:.0%} of the texts{reason}"))
     print_table([*rows, ("Time", f"{seconds:,.0f} s")], stderr=True)
+
+
+def _texts(record: TrainingRecord) -> str:
+    parts = [f"{record.train_texts:,} learnt"]
+    if record.folds > 1 and record.agreement is None:
+        parts[0] += f", cross-validated in {record.folds} folds"
+    elif record.valid_texts:
+        parts[0] += f", {record.valid_texts:,} validated on"
+    parts += [f"{record.unlabelled_texts:,} had no label"] * bool(record.unlabelled_texts)
+    parts += [f"{record.augmented_texts:,} are changed copies"] * bool(record.augmented_texts)
+    return "; ".join(parts)
+
+
+def show_classes(classes: Sequence[ClassOverview]) -> None:
+    """Print each class's share and typical texts. With many classes, print one text for each."""
+    rows = []
+    for one in classes:
+        texts = [_start(text) for text in one.texts] or [""]
+        rows.append((label_name(one.label), f"{one.share:.1%}", texts[0]))
+        rows += [("", "", text) for text in texts[1:] if len(classes) <= MOST_NAMED]
+    if rows:
+        say("")
+        print_table(rows, ("Class", "Share", "Typical texts"), stderr=True, names=3)
+
+
+def _start(text: str) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= TEXT_WIDTH else text[: TEXT_WIDTH - 3] + "..."

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, make_dataclass
 from itertools import chain
 from operator import attrgetter
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar
 
 import numpy as np
@@ -20,7 +21,9 @@ from fastcbm.config.option import Settings, takes
 from fastcbm.errors import InputError
 from fastcbm.estimator import Estimator, not_fitted_error
 from fastcbm.presets import default_head
+from fastcbm.progress import ClassOverview, Warner
 from fastcbm.records.labels import Example
+from fastcbm.records.tables import check_table
 from fastcbm.records.texts import clean_text
 from fastcbm.runtime.engine import Engine
 from fastcbm.runtime.model import Model
@@ -43,6 +46,8 @@ if TYPE_CHECKING:
         embeddings: StrPath | None = None  # type: ignore[assignment]
         init: StrPath | None = None  # type: ignore[assignment]
         teacher: StrPath | None = None  # type: ignore[assignment]
+        prompt: StrPath | None = None  # type: ignore[assignment]
+        classes: StrPath | Iterable[object] = ()  # type: ignore[assignment]
         stop_words: StrPath | Sequence[str] = ()  # type: ignore[assignment]
 
 else:
@@ -65,6 +70,9 @@ class Classifier(Estimator, _Parameters):
     ----------
     classes_ : ndarray
         The labels, in the order of the columns of `predict_proba`.
+    overview_ : list of ClassOverview
+        After a fit without labels, each class's `label`, its `share` of the texts, and typical
+        `texts`. It is never saved or pickled.
 
     Examples
     --------
@@ -73,6 +81,7 @@ class Classifier(Estimator, _Parameters):
     ['delivery']
     """
 
+    overview_: Sequence[ClassOverview] = ()
     _model: Model | None = None
     _running: tuple[object, Engine] | None = None
     _explainer: "Explainer | None" = None
@@ -87,24 +96,29 @@ class Classifier(Estimator, _Parameters):
         *,
         valid: tuple[Column, Column] | None = None,
         unlabelled: Column | None = None,
+        save_labels: StrPath | None = None,
         texts: Column | None = None,
         labels: Column | None = None,
     ) -> Self:
-        """Train a new model. Rows without a text or a label are skipped.
+        """Train a new model. A row whose label is None is an unlabelled text.
 
         Parameters
         ----------
         X : iterable of str
-            The texts: a list, an iterator, or one column of numpy, pandas or Arrow.
+            The texts: a list, an iterator, or one column of numpy, pandas or Arrow. With
+            `classes`, there may be none.
         y : iterable, optional
             A label for each text. In multi-label it is a list, or `y` is a matrix of 0 and 1. In
-            regression it is a number. Without `y`, the `teacher` labels the texts.
+            regression it is a number. It may be probabilities: dicts, or a matrix or DataFrame of
+            fractions. Without `y`, `classes` or the `teacher` give the labels.
         sample_weight : iterable of float, optional
             How much each text counts. No weight may be negative.
         valid : (texts, labels), optional
             The validation set. It is never learnt. By default the texts themselves are split.
         unlabelled : iterable of str, optional
-            More texts, for the `teacher` to label.
+            More texts, which have no labels.
+        save_labels : str or path, optional
+            A new file for the texts that the teacher at `teacher_url` labels.
         texts, labels : iterable, optional
             Other names for `X` and `y`.
 
@@ -113,8 +127,21 @@ class Classifier(Estimator, _Parameters):
         Classifier
             This classifier. What training finds in the data comes as a `UserWarning`.
         """
-        texts, labels = _texts(X, texts), _either("`y` or `labels`", y, labels)
         settings, running = self._settings(TrainSettings), self._settings(RunSettings)
+        labels = _either("`y` or `labels`", y, labels)
+        if (
+            X is None
+            and texts is None
+            and labels is None
+            and (settings.classes or unlabelled is not None)
+        ):
+            texts, unlabelled = () if unlabelled is None else unlabelled, None
+        texts = _texts(X, texts)
+        if saved := Path(save_labels) if save_labels else None:
+            settings.check_has_answers()
+            if saved.exists():
+                raise InputError(f"{saved} exists. Remove it, or give `save_labels` another file.")
+            check_table(saved, overwrite=False)
         cascades = running.fast or running.network_share is not None
         if cascades:
             _check_cascade(settings, "fast" if running.fast else "network_share")
@@ -132,8 +159,10 @@ class Classifier(Estimator, _Parameters):
         from fastcbm.training.run import train
 
         held_out = examples(*valid) if valid else None
-        data = TrainingData(rows, held_out, map(clean_text, chain(*parts)) if parts else None)
-        self._adopt(train(data, settings, running), matrix_width(labels))
+        others = map(clean_text, chain(*parts)) if parts else None
+        data, progress = TrainingData(rows, held_out, others, save_labels=saved), Warner()
+        self._adopt(train(data, settings, running, progress), matrix_width(labels))
+        self.overview_ = progress.classes
         if cascades:  # The data or `init` may have decided the task or the architecture.
             self.engine  # noqa: B018
         return self
@@ -351,7 +380,7 @@ class Classifier(Estimator, _Parameters):
         )
 
     def __getstate__(self) -> dict[str, object]:
-        return self.__dict__ | {"_running": None, "_explainer": None}
+        return self.__dict__ | {"_running": None, "_explainer": None, "overview_": ()}
 
 
 def _either(names: str, first: Column | None, second: Column | None) -> Column | None:

@@ -1,8 +1,20 @@
 """The one way in which long work tells its caller how it is going."""
 
 import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from fastcbm.config import Precision
+
+
+class ClassOverview(NamedTuple):
+    """What a model that had no labels makes of one class."""
+
+    label: str | int | float | bool
+    share: float
+    """The share of the unlabelled texts that get the label."""
+    texts: list[str]
+    """The start of a text that it is sure of, and of a middling one."""
 
 
 class Progress:
@@ -20,6 +32,9 @@ class Progress:
     def report(self, line: str) -> None:
         """Show a `line` with a result on the way, such as an epoch's score."""
 
+    def overview(self, classes: Sequence[ClassOverview]) -> None:
+        """Show what a model that had no labels makes of its `classes`."""
+
     def note(self, message: str) -> None:
         """Show a `message` that the user should read, such as a flaw in their data."""
 
@@ -29,6 +44,11 @@ SILENT = Progress()
 
 class Warner(Progress):
     """Turns notes into Python warnings, for callers that have no display."""
+
+    classes: Sequence[ClassOverview] = ()
+
+    def overview(self, classes: Sequence[ClassOverview]) -> None:
+        self.classes = classes
 
     def note(self, message: str) -> None:
         warnings.warn(message, stacklevel=1)

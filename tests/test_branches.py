@@ -68,7 +68,7 @@ class CapitalsBranch(Branch):
             for train, valid in job.split.folds
         ]
         held_out = HeldOut(CapitalsBranch, Outputs.joined(parts), are_margins=True)
-        return Fitted(fitted(job.split.train), held_out)
+        return Fitted(fitted(job.split.train), held_out, lambda: fitted(job.split.folds[-1].train))
 
     def scorer(self, settings):
         return CapitalsScorer(self.weights, settings.thread_count)

@@ -84,7 +84,7 @@ def test_a_teacher_alone_gives_the_labels(run, teachers, tmp_path):
 @pytest.mark.parametrize("arch", ["cbm", "ngram"])
 @pytest.mark.parametrize(
     ("teacher", "names", "tuned"),
-    [("classifier", str, False), ("classifier", len, True), ("encoder", str, True)],
+    [("classifier", str, False), ("classifier", len, True), ("encoder", str, False)],
 )
 def test_a_pupil_learns_words_that_the_labelled_rows_lack(
     teachers, tiny, tmp_path, arch, teacher, names, tuned
@@ -93,8 +93,29 @@ def test_a_pupil_learns_words_that_the_labelled_rows_lack(
     assert accuracy(fastcbm.Classifier(**tiny, arch=arch).fit(*labelled), names) < 0.85
     pupil = fastcbm.Classifier(**tiny, arch=arch, teacher=teachers / teacher)
     assert accuracy(pupil.fit(*labelled, unlabelled=CORPUS), names) > 0.95
-    assert pupil.model.training.valid_texts == 12
     assert any(tmp_path.glob("cache/**/fine-tuned.safetensors")) == tuned
+
+
+def test_a_sentence_encoder_is_also_fine_tuned_on_many_labels(teachers, tmp_path):
+    pupil = fastcbm.Classifier(arch="ngram", teacher=teachers / "encoder")
+    pupil.fit(keyword_texts(COLOURS * 340, 2), COLOURS * 340, unlabelled=CORPUS)
+    assert any(tmp_path.glob("cache/**/fine-tuned.safetensors"))
+    assert accuracy(pupil) > 0.95
+    assert pupil.model.training.valid_texts == 102
+
+
+def test_a_sentence_encoder_finds_classes_by_their_names(teachers):
+    classes = {colour: colour for colour in COLOURS}
+    pupil = fastcbm.Classifier(arch="ngram", teacher=teachers / "encoder", classes=classes)
+    assert accuracy(pupil.fit(CORPUS)) > 0.95
+
+
+def test_a_classifier_that_contradicts_the_labels_is_left_out(teachers):
+    shifted = [*COLOURS[1:], COLOURS[0]]
+    pupil = fastcbm.Classifier(arch="ngram", encoder="none", teacher=teachers / "classifier")
+    pupil.fit(keyword_texts(COLOURS * 20), shifted * 20, unlabelled=keyword_texts(COLOURS * 99, 1))
+    assert pupil.predict(keyword_texts(COLOURS, 2)).tolist() == shifted
+    assert pupil.model.training.teacher is None
 
 
 def test_teachers_of_the_other_tasks(teachers, tiny):
@@ -106,8 +127,8 @@ def test_teachers_of_the_other_tasks(teachers, tiny):
 
 def test_a_second_run_never_calls_the_teacher(teachers, tmp_path, monkeypatch):
     def fit(name, corpus=CORPUS):
-        pupil = fastcbm.Classifier(arch="ngram", teacher=teachers / "encoder")
-        pupil.fit(keyword_texts(COLOURS * 20), COLOURS * 20, unlabelled=corpus).save(
+        pupil = fastcbm.Classifier(arch="ngram", teacher=teachers / "classifier")
+        pupil.fit(keyword_texts(COLOURS * 20), [1, 2, 3] * 20, unlabelled=corpus).save(
             tmp_path / name
         )
         return (tmp_path / name).read_bytes()
@@ -116,7 +137,7 @@ def test_a_second_run_never_calls_the_teacher(teachers, tmp_path, monkeypatch):
     monkeypatch.setattr(ClassifierTeacher, "forward", None)
     assert fit("second") == first
     with pytest.raises(TypeError):
-        fit("third", CORPUS[1:])
+        fit("third", CORPUS[:-1])
 
 
 def test_validation_texts_stay_out_of_training(teachers):
@@ -137,7 +158,7 @@ def test_validation_labels_may_be_in_another_case_than_the_teacher_s(teachers):
 @pytest.mark.parametrize(
     ("teacher", "settings", "message"),
     [
-        (None, {}, "need a .*teacher"),
+        (None, {}, "No text has a label.*teacher"),
         ("encoder", {}, "plain encoder.*labelled data"),
         ("absent", {}, "Cannot load the teacher"),
         ("scorer", {"task": "classification"}, "is regression, not classification"),

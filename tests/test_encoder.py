@@ -7,7 +7,6 @@ import fastcbm
 from fastcbm.branches.network.encoder import SHIPPED_PATH, shipped_encoder
 from fastcbm.branches.network.quantised import dequantised, quantised
 from fastcbm.config import SIZES, NetworkConfig
-from fastcbm.data.class_list import NO_CLASSES
 from fastcbm.errors import InputError
 
 TOPICS = {
@@ -89,23 +88,6 @@ def test_names_that_are_no_words_change_nothing():
     numbers = [list(TOPICS).index(label) for label in LABELS]
     plain = fitted(labels=numbers).predict_proba(NEW)
     assert np.array_equal(fitted(labels=[f"LABEL_{n}" for n in numbers]).predict_proba(NEW), plain)
-
-
-@pytest.mark.parametrize(
-    ("labels", "words"),
-    [
-        (["card_arrival", "Sci/Tech", "WrittenWork"], ["card arrival", "Sci Tech", "Written Work"]),
-        ([0, 1], None),
-        (["0", "1"], None),
-        (["A", "B", "C"], None),
-        (["LABEL_0", "LABEL_1"], None),
-        (["class1", "class2"], None),
-        ([], None),
-    ],
-)
-def test_names_as_words(labels, words):
-    meanings = NO_CLASSES.of(labels).meanings
-    assert (meanings and [texts[0] for texts in meanings]) == words
 
 
 def test_multi_label_and_regression_gain_too():

@@ -89,6 +89,8 @@ class Fitted:
 
     branch: Branch
     held_out: HeldOut
+    validated: Callable[[], Branch]
+    """It gives the branch as the last fold validated it, before it learnt those rows."""
     epochs: tuple[Epoch, ...] = ()
     kept_epoch: int | None = None
     method: str | None = None

@@ -4,6 +4,7 @@
 # That rule cannot know that `option` makes a dataclass field.
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -162,8 +163,8 @@ class ReadSettings(Settings):
     )
     label_field: str | tuple[str, ...] = option(
         Unnamed(["label"]),
-        "The field that holds the label, or its column's number. Several are a column of 0 and 1 "
-        "for each label.",
+        "The field that holds the label, or its column's number. Several are a column for each "
+        "label, of 0 and 1 or of probabilities.",
         shown="what the model was trained on, or else label",
         needs=("labels",),
         common=True,
@@ -380,6 +381,7 @@ class AugmentSettings(Settings):
             raise InputError('`translators` needs `methods="translate"`.')
 
 
+TEACHING_PANEL = "Unlabelled texts and teachers"
 _NETWORK: dict[str, Any] = {"panel": "Training the network", "needs": ("network",)}
 _CLEANING: dict[str, Any] = {"panel": "Preprocessing, which the model keeps"}
 
@@ -398,7 +400,8 @@ class TrainSettings(Settings):
     )
     task: TaskChoice = option(
         "auto",
-        "What a label is. auto is multi-label where labels are lists, and else classification.",
+        "What a label is. auto is multi-label where labels are lists, or probabilities that add up "
+        "to over 1, and else classification.",
         common=True,
     )
     head: Head | None = option(
@@ -412,11 +415,43 @@ class TrainSettings(Settings):
         "A trained model to go on from. It brings its shape, embeddings and preprocessing.",
         metavar="FILE",
     )
-    teacher: str | None = option(
-        None, "A Hugging Face model's id or folder, to learn from.", metavar="MODEL"
-    )
     seed: int = option(
         0, "Seeds every random choice, so that a run can be repeated.", least=0, most=2**63 - 1
+    )
+    classes: str | tuple[str, ...] = option(
+        (),
+        "The classes, for texts with few labels or none: names separated by commas, or a file with "
+        "a label and a description for each. In Python, also a list, or a dict of descriptions.",
+        metavar="A,B,C|FILE",
+        repeats=False,
+        common=True,
+    )
+    teacher: str | None = option(
+        None,
+        "A model to learn from: a Hugging Face id or folder, or its name at `teacher_url`.",
+        metavar="MODEL",
+        panel=TEACHING_PANEL,
+    )
+    teacher_url: str | None = option(
+        None,
+        "An OpenAI-compatible server that runs the teacher, such as http://localhost:8080/v1. "
+        "Texts are sent there, with the key in OPENAI_API_KEY.",
+        metavar="URL",
+        panel=TEACHING_PANEL,
+    )
+    prompt: str | None = option(
+        None,
+        "Your own instructions for the teacher at `teacher_url`, or a file that has them.",
+        shown="made from the classes",
+        metavar="TEXT|FILE",
+        panel=TEACHING_PANEL,
+    )
+    budget: int | None = option(
+        None,
+        "The most unlabelled texts that the teacher, or else self-training, labels.",
+        least=1,
+        shown="1,000 at `teacher_url`, a million for a classifier, and otherwise 20,000",
+        panel=TEACHING_PANEL,
     )
     size: Size | None = option(
         None,
@@ -449,7 +484,8 @@ class TrainSettings(Settings):
     )
     epochs: int = option(
         30,
-        "The most epochs. Training stops sooner once the validation score no longer improves.",
+        "The most epochs. Fine-tuning takes five or fewer, and other training stops once the "
+        "validation score no longer improves.",
         least=1,
         **_NETWORK,
     )
@@ -465,7 +501,7 @@ class TrainSettings(Settings):
         "The optimiser's learning rate.",
         least=1e-9,
         most=10,
-        shown='0.001, or 0.01 with `recipe="paper"`',
+        shown='up to 0.0015 in fine-tuning, 0.001 from scratch, and 0.01 with `recipe="paper"`',
         **_NETWORK,
     )
     stop_words: str | tuple[str, ...] = option(
@@ -482,7 +518,15 @@ class TrainSettings(Settings):
     )
 
     def __post_init__(self) -> None:
+        if isinstance(self.classes, Mapping):
+            object.__setattr__(self, "classes", tuple(self.classes.items()))
         super().__post_init__()
+        if self.teacher_url and not self.teacher:
+            raise InputError("`teacher_url` needs `teacher`, the model's name at that server.")
+        if self.prompt and not self.teacher_url:
+            raise InputError("`prompt` is for a language model, which `teacher_url` names.")
+        if self.task == "regression" and self.classes and not self.teacher_url:
+            raise InputError("Regression has `classes` only as the scale for `teacher_url`.")
         if self.embeddings and self.encoder not in ("auto", "none"):
             raise InputError("An `encoder` brings its own embeddings. Leave out `embeddings`.")
         if self.size and self.network:
@@ -498,6 +542,16 @@ class TrainSettings(Settings):
         if isinstance(self.augment, AugmentSettings):
             return self.augment
         return AugmentSettings() if self.augment else None
+
+    @property
+    def questions(self) -> int:
+        """`budget`, with its default worked out for the teacher at `teacher_url`."""
+        return self.budget or 1000
+
+    def check_has_answers(self) -> None:
+        """Raise InputError unless there will be answers for `save_labels` to write."""
+        if not self.teacher_url:
+            raise InputError("`save_labels` writes the answers of the teacher at `teacher_url`.")
 
     def texts_per_step(self, texts: int) -> int:
         """Return `batch_size`, with its default worked out for a set of so many `texts`."""

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -64,13 +64,17 @@ def read_classes(source: str | Iterable[object]) -> ClassList:
     ----------
     source : str or iterable
         Names separated by commas; a file of records with `label` and perhaps `description`, or
-        with a name on each line; or a list of names, or of pairs of a name and its description.
+        with a name on each line; a list of names; or a mapping, or pairs, from name to
+        description.
     """
-    if not source:
+    source = source.items() if isinstance(source, Mapping) else source
+    source = os.fspath(source) if isinstance(source, os.PathLike) else source
+    if isinstance(source, tuple | str) and not source:
         return NO_CLASSES
     if isinstance(source, str):
-        is_file = os.path.isfile(source) or extension_of(Path(source)) in BY_EXTENSION
-        source = _records(Path(source)) if is_file else re.split("[,\uff0c]", source)
+        names = re.split("[,\uff0c]", source)
+        is_meant = len(names) == 1 and extension_of(Path(source)) in BY_EXTENSION
+        source = _records(Path(source)) if is_meant or os.path.isfile(source) else names
     index, descriptions = LabelIndex(), list[str]()
     for entry in source:
         name, description = entry if isinstance(entry, tuple | list) else (entry, "")

@@ -5,7 +5,7 @@ import os
 import tempfile
 from array import array
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -95,21 +95,24 @@ class Corpus:
         if marked < LEAST_MARKUP_SHARE * len(rows):
             self.rules, self._digests = ignoring, array("Q", plain.tobytes())
 
+    def without_copies(self, rows: Indices) -> Indices:
+        """Return those of the `rows` that are no changed copy of another."""
+        return rows[(rows < self._copies.start) | (rows >= self._copies.stop)]
+
     def originals(self, rows: Indices) -> Indices:
         """Return one of these rows for each different text, and none of the changed copies."""
-        rows = rows[(rows < self._copies.start) | (rows >= self._copies.stop)]
+        rows = self.without_copies(rows)
         return rows[np.unique(self.digests[rows], return_index=True)[1]]
 
-    def add_unlabelled(self, texts: Iterable[str], held_out: Indices) -> Counter[str]:
-        """Add `texts` for a teacher to label, but no copy of a `held_out` row."""
-        barred = set(self.digests[held_out].tolist())
+    def extend(self, texts: Sequence[str]) -> None:
+        """Add a row for every one of the `texts`. The first to be trained on decide on markup."""
+        first = len(self)
+        self._add(((text, None) for text in texts), lambda example, digest: None)
+        self.decide_on_markup(np.arange(first, len(self)))
 
-        def flaw(example: Example, digest: int) -> str | None:
-            return (
-                self._no_text if not digest else "a validation text" if digest in barred else None
-            )
-
-        return self._add(((text, None) for text in texts), flaw)
+    def digests_of(self, texts: Iterable[str]) -> NDArray[np.uint64]:
+        """Return what `digests` would have for these `texts`. It is 0 for one with no tokens."""
+        return self.rules.digests(texts, self._threads)
 
     def add_copies(self, rows: Indices, copies: Callable[[list[str]], list[list[str]]]) -> Indices:
         """Add the rows' copies, but none that is a text already here. Return the row of each."""
@@ -137,7 +140,7 @@ class Corpus:
     def _add(self, examples: Examples, flaw: Callable[[Example, int], str | None]) -> Counter[str]:
         skipped: Counter[str] = Counter()
         for chunk in _chunks(examples):
-            digests = self.rules.digests((example[0] for example in chunk), self._threads).tolist()
+            digests = self.digests_of(example[0] for example in chunk).tolist()
             kept = []
             for example, digest in zip(chunk, digests, strict=True):
                 if found := flaw(example, digest):

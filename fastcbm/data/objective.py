@@ -24,6 +24,8 @@ class Objective:
     spread: float = 1.0
     """A branch learns (target - centre) / spread, and is saved with that undone."""
     offset: float = 0.0
+    judge: str = ""
+    """What the validation rows' labels come from, if not from the user."""
 
     @classmethod
     def of(cls, targets: Targets, train: Indices, balanced: bool) -> Self:

@@ -16,7 +16,7 @@ VALID_SHARE = 0.1
 MOST_VALID_TEXTS = 5000
 MOST_VALID_SCORES = 1 << 23  # Rows times classes.
 LEAST_TUNING_ROWS = 50  # Fewer held-out rows cannot tell similar settings apart.
-FOLDS = 5
+FOLDS, FEWER_FOLDS, ROWS_FOR_FEWER_FOLDS = 5, 3, 400  # Three take half the time of five.
 # A larger set has enough rows to hold a tenth out, and would take long to train on five times.
 MOST_CROSS_VALIDATED_ROWS, MOST_CROSS_VALIDATED_CHARACTERS = 2500, 1_000_000
 
@@ -87,7 +87,9 @@ def stratified_split(
     return rows[~held[text_of[rows]]], rows[held[text_of[rows]]]
 
 
-def stratified_folds(strata: Indices, digests: Digests, rng: np.random.Generator) -> list[Fold]:
+def stratified_folds(
+    strata: Indices, digests: Digests, rng: np.random.Generator, count: int = FOLDS
+) -> list[Fold]:
     """Deal each stratum's texts out to the folds, so that classes of equal size stay so in each.
 
     Copies of a text stay together, and a stratum's only text is always trained on.
@@ -95,7 +97,7 @@ def stratified_folds(strata: Indices, digests: Digests, rng: np.random.Generator
     first_rows, text_of, groups = _shuffled_strata(strata, digests, rng)
     fold_of = np.full(len(first_rows), -1)
     for stratum in filter(lambda texts: len(texts) > 1, groups):
-        fold_of[stratum] = np.arange(len(stratum)) % FOLDS
+        fold_of[stratum] = np.arange(len(stratum)) % count
     rows = rng.permutation(len(digests))
     folds = (fold_of[text_of[rows]] == number for number in range(fold_of.max() + 1))
     return [Fold(rows[~held], rows[held]) for held in folds]

@@ -1,6 +1,7 @@
 """What the rows of a set are labelled with: classes, or numbers."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -42,8 +43,11 @@ class Targets(ABC):
         return self.dense(rows)
 
     @abstractmethod
-    def with_answers(self, answers: Floats) -> Self:
-        """Add a row for each of a teacher's `answers`, which are probabilities or numbers."""
+    def with_answers(self, answers: NDArray[Any], thresholds: Sequence[float] = ()) -> Self:
+        """Add a row for each of a teacher's `answers`, which are probabilities or numbers.
+
+        In multi-label, a row has the labels that reach their `thresholds`, or else one half.
+        """
 
     @abstractmethod
     def softened(self, rows: Indices, wanted: Floats) -> Self:
@@ -105,8 +109,8 @@ class Classes(Targets):
     def soft(self, rows: Indices) -> NDArray[Any]:
         return self.dense(rows) if self.probabilities is None else self.probabilities[rows]
 
-    def with_answers(self, answers: Floats) -> Self:
-        likely = answers > 0.5
+    def with_answers(self, answers: NDArray[Any], thresholds: Sequence[float] = ()) -> Self:
+        likely = answers >= np.array(thresholds) if thresholds else answers > 0.5
         if self.task == "classification":
             likely = np.arange(len(self.labels)) == answers.argmax(axis=1, keepdims=True)
         classes = Batch(np.nonzero(likely)[1].astype(np.int32), offsets_of(likely.sum(axis=1)))
@@ -152,7 +156,7 @@ class Numbers(Targets):
     def dense(self, rows: Indices) -> Doubles:
         return self.numbers[rows, None]
 
-    def with_answers(self, answers: Floats) -> Self:
+    def with_answers(self, answers: NDArray[Any], thresholds: Sequence[float] = ()) -> Self:
         return self._with(answers[:, 0], np.ones(len(answers)))
 
     def softened(self, rows: Indices, wanted: Floats) -> Self:

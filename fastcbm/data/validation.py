@@ -14,7 +14,8 @@ def metric_of(objective: Objective) -> str:
     """Name what `validate` measures."""
     accuracy = "balanced accuracy" if objective.balanced else "accuracy"
     names = {"multi-label": "micro F1", "regression": "explained variance"}
-    return names.get(objective.task, accuracy)
+    metric = names.get(objective.task, accuracy)
+    return f"agreement ({metric} against {objective.judge})" if objective.judge else metric
 
 
 def accuracy_gains(objective: Objective, rows: Indices) -> Floats:

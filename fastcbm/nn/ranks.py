@@ -10,6 +10,7 @@ from typing import cast
 
 import torch
 import xxhash
+from threadpoolctl import threadpool_limits
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -105,11 +106,11 @@ def launched_ranks(device: torch.device) -> Iterator[Ranks]:
 
 @contextmanager
 def torch_threads(threads: int) -> Iterator[None]:
-    """Let torch use so many `threads`, with gradients on, and then put both back."""
+    """Let torch and BLAS use so many `threads`, with gradients on, and then put all back."""
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
-        with torch.enable_grad():
+        with torch.enable_grad(), threadpool_limits(threads, "blas"):
             yield
     finally:
         torch.set_num_threads(before)

@@ -72,6 +72,15 @@ def with_model_fields(
     return reading
 
 
+def lack_labels(reading: ReadSettings, paths: Sequence[Path]) -> bool:
+    """Tell whether the user named no label field, and the files have texts but no `label`."""
+    if not isinstance(reading.label_field, Unnamed) or reading.weight_field:
+        return False
+    sources = islice(_sources(paths, reading, True), _FILES_TRIED)
+    files = [source for source in sources if source.size is not None]
+    return _fits(reading, files, False) and not _fits(reading, files, True)
+
+
 def field_names(
     reading: ReadSettings, paths: Sequence[Path], labelled: bool
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:

@@ -29,14 +29,14 @@ class TrainingRecord:
     """A hash of the data and the settings, by which `resume` knows its own run."""
     epochs: tuple[Epoch, ...] = ()
     """The epochs of the branch that has them, with its scores alone."""
-    valid_score: float = 0
-    """The whole model's score."""
+    valid_score: float | None = 0
+    """The whole model's score, or None if nothing could measure it."""
     branch_scores: dict[str, float] = field(default_factory=dict)
     calibrated: bool = False
     teacher: str | None = None
     teacher_score: float | None = None
     unlabelled_texts: int = 0
-    """How many of the training and validation texts only the teacher labelled."""
+    """How many of the training and validation texts had no label from the user."""
     augmented_texts: int = 0
     """How many of the training texts are changed copies of others."""
     text_fields: Sequence[str] = field(default_factory=list)
@@ -54,6 +54,12 @@ class TrainingRecord:
     """The 95% interval of `valid_score`."""
     never_predicted: Sequence[Label] = field(default_factory=list)
     """The labels that some validation texts have, and that none of them was given."""
+    labellers: Sequence[str] = field(default_factory=list)
+    """What labelled the texts that the user did not, in words."""
+    first_score: float | None = None
+    """The validation score of a model that did without the guessed labels."""
+    agreement: float | None = None
+    """The model's score against guessed labels, where `valid_score` is not its own."""
 
     @property
     def best(self) -> int:

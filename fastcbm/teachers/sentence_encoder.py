@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,6 +22,18 @@ _OTHER_KINDS = {
     "LMHead": "a text generator",
     "ConditionalGeneration": "a text generator",
 }
+
+
+def _other_kind(config: Any) -> str | None:
+    classes = " ".join(config.architectures or [])
+    kinds = [kind for mark, kind in _OTHER_KINDS.items() if mark in classes]
+    generates = config.is_encoder_decoder or getattr(config, "is_decoder", False)
+    return next(iter(kinds), "a text generator" if generates else None)
+
+
+def is_sentence_encoder(config: Any) -> bool:
+    """Tell whether the Hugging Face model with this `config` can give a vector for each text."""
+    return not _other_kind(config)
 
 
 class _NativeLinear(torch.nn.Module):
@@ -60,7 +73,8 @@ class SentenceEncoder(TransformerTeacher):
 
     def __init__(self, source: str, device: torch.device, with_tokens: bool = False) -> None:
         super().__init__(source, device)
-        self._check_kind()
+        if kind := _other_kind(self.config):
+            raise self._unfit(f"is {kind}")
         self._with_tokens, self._pooling = with_tokens, self._read_pooling()
         untrained = self._load("AutoModel")
         if missing := sorted(name for name in untrained if not name.startswith("pooler.")):
@@ -81,14 +95,6 @@ class SentenceEncoder(TransformerTeacher):
         return InputError(
             f"The teacher {self.source} {flaw}. Name a sentence encoder, {_EXAMPLES}."
         )
-
-    def _check_kind(self) -> None:
-        classes = " ".join(self.config.architectures or [])
-        for mark, kind in _OTHER_KINDS.items():
-            if mark in classes:
-                raise self._unfit(f"is {kind}")
-        if self.config.is_encoder_decoder or getattr(self.config, "is_decoder", False):
-            raise self._unfit("is a text generator")
 
     def _read_pooling(self) -> str:
         """Read how sentence-transformers pools this model's tokens. A plain model takes a mean."""

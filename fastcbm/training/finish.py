@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 import numpy as np
 
 from fastcbm.branches.fitting import FitJob, Fitted
 from fastcbm.config import Head
+from fastcbm.data.objective import Objective
 from fastcbm.data.split import LEAST_TUNING_ROWS
 from fastcbm.data.validation import accuracy_gains, interval, metric_of, never_given, validate
 from fastcbm.runtime.blend import Blend
@@ -16,7 +18,7 @@ from fastcbm.training.calibration import fit_blend, fit_trust
 from fastcbm.training.cascade import fit_cascade
 from fastcbm.training.fidelity import measure_changed_labels
 from fastcbm.training.plan import Plan, without_folders
-from fastcbm.training.reading import Rows, TrainingData
+from fastcbm.training.reading import AGAINST_GUESSES, Guessed, Rows, TrainingData
 
 
 def finished_model(
@@ -32,18 +34,20 @@ def finished_model(
     settings, objective, split = plan.settings, job.objective, job.split
     outputs = {name: one.held_out.outputs for name, one in fitted.items()}
     earlier = _earlier_blend(job, plan)
-    alone = {name: _blend(job, [one], earlier) for name, one in fitted.items()}
+    # Names alone cannot show what an ordinary text is like.
+    blended = partial(_blend, job, earlier, doubts=len(job.corpus) > rows.named)
+    alone = {name: blended([one]) for name, one in fitted.items()}
     several = len(fitted) > 1
-    blend = _blend(job, list(fitted.values()), earlier) if several else next(iter(alone.values()))
+    blend = blended(list(fitted.values())) if several else next(iter(alone.values()))
     costliest = list(fitted.values())[-1]
     logits = blend.of(outputs)
     score, thresholds = validate(objective, logits, split.valid)
     missed = never_given(objective, logits, thresholds, split.valid)
     record = TrainingRecord(
         embeddings=without_folders(settings.embeddings or "none"),
-        train_texts=len(split.train),
+        train_texts=len(split.train) - rows.named,
         valid_texts=len(split.valid),
-        metric=metric_of(objective) + ("" if rows.labelled else " against the teacher"),
+        metric=metric_of(objective),
         fingerprint=fingerprint,
         epochs=costliest.epochs,
         kept_epoch=costliest.kept_epoch,
@@ -58,9 +62,7 @@ def finished_model(
             for name, one in alone.items()
         },
         calibrated=len(split.unseen) >= LEAST_TUNING_ROWS,
-        teacher=settings.teacher and without_folders(settings.teacher),
-        teacher_score=rows.taught.score if rows.taught else None,
-        unlabelled_texts=len(job.corpus) - rows.labelled - rows.copies,
+        unlabelled_texts=len(job.corpus) - rows.labelled - rows.copies - rows.named,
         augmented_texts=rows.copies,
         class_numbers=rows.class_numbers,
         text_fields=list(sources.text_fields),
@@ -75,7 +77,7 @@ def finished_model(
         rules=job.corpus.rules,
         branches={name: one.branch for name, one in fitted.items()},
         blend=blend,
-        training=record,
+        training=_with_labellers(record, rows, plan, objective),
         trained_on=plan.sketch.with_texts(job.corpus.digests[split.train]),
         thresholds=thresholds,
         offset=objective.offset,
@@ -93,11 +95,40 @@ def finished_model(
     return model
 
 
-def _blend(job: FitJob, fitted: Sequence[Fitted], earlier: Blend | None) -> Blend:
+def _with_labellers(
+    record: TrainingRecord, rows: Rows, plan: Plan, objective: Objective
+) -> TrainingRecord:
+    """Record where the labels came from. A score against guesses is not passed off as accuracy."""
+    guessed, teacher = rows.guessed or Guessed([]), plan.teacher_name
+    labellers = [teacher] * bool(rows.answered) + guessed.labellers
+    record = replace(
+        record,
+        labellers=labellers,
+        teacher=teacher if teacher and any(teacher in name for name in labellers) else None,
+        teacher_score=guessed.teacher_score,
+        first_score=guessed.first_score,
+    )
+    if rows.judge != AGAINST_GUESSES and len(rows.corpus) > rows.named:
+        return record
+    metric, checked = metric_of(replace(objective, judge="")), guessed.cross_validated
+    return replace(
+        record,
+        metric=f"{metric} of the guessed labels" if checked else metric,
+        valid_score=checked and checked.score,
+        valid_interval=checked.interval if checked else [],
+        valid_texts=checked.texts if checked else 0,
+        folds=checked.folds if checked else 1,
+        agreement=record.valid_score if rows.judge else None,
+        calibrated=bool(checked and checked.texts >= LEAST_TUNING_ROWS),
+        branch_scores={},
+    )
+
+
+def _blend(job: FitJob, earlier: Blend | None, fitted: Sequence[Fitted], doubts: bool) -> Blend:
     """Blend some branches. The costliest that can tell a strange text sets the trust in it."""
     blend = fit_blend(job.objective, job.split, [one.held_out for one in fitted], earlier)[0]
     judges = [one for one in fitted if one.branch.measures_familiarity]
-    if not judges or job.objective.task == "regression":
+    if not (judges and doubts) or job.objective.task == "regression":
         return blend
     logits = blend.of({one.branch.name: one.held_out.outputs for one in fitted})
     error = 1 - validate(job.objective, logits, job.split.valid)[0]

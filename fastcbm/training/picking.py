@@ -37,14 +37,18 @@ _LEAST_NOISE = 0.02  # Even a careful person gets about so many labels wrong.
 _ODD_SPREAD = 3.0  # In regression, a wrong label is so many times as far off as a right one.
 
 
-def uncertainty(objective: Objective, answers: Floats) -> Floats:
-    """Return how near each of the `answers` is to another decision, from 0 to 1."""
-    if objective.task == "classification" and answers.shape[1] > 1:
-        second, first = np.partition(answers, -2, axis=1)[:, -2:].T
-        return 1 - (first - second)
-    if objective.task == "multi-label":
-        return 1 - np.abs(2 * answers - 1).min(axis=1)
-    return np.ones(len(answers), np.float32)  # A number shows no doubt, so variety decides.
+def uncertainty(objective: Objective, rows: Indices, answers: Floats) -> Floats:
+    """Return how near each of the `answers` is to another decision, from 0 to 1.
+
+    A class that few of the labelled `rows` have is not known well yet, which adds to that.
+    """
+    if objective.task == "regression":
+        return np.ones(len(answers), np.float32)  # A number shows no doubt, so variety decides.
+    scarcity = answers @ (1 + objective.targets.label_counts(rows).astype(np.float32)) ** -2
+    if objective.task == "multi-label" or answers.shape[1] == 1:
+        return 1 - np.abs(2 * answers - 1).min(axis=1) + scarcity
+    second, first = np.partition(answers, -2, axis=1)[:, -2:].T
+    return 1 - (first - second) + scarcity
 
 
 def most_useful(x: Vectors, doubts: Floats, known: Vectors, count: int) -> Indices:
@@ -143,7 +147,7 @@ class Reviewer:
             found = _doubts(objective, split.valid, logits[split.valid], blend)
             self.doubts[split.valid], trusted[split.valid] = found, found < 0.5
         answers = to_answers(targets.task, logits)
-        self._uncertainty = uncertainty(objective, answers)
+        self._uncertainty = uncertainty(objective, rows, answers)
         self.answers = answers + np.float64(objective.offset) if objective.offset else answers
 
     def most_useful(self, count: int) -> Indices:

@@ -1,5 +1,6 @@
 """The settings that depend on the architecture, the recipe or `init`, resolved."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,14 +16,20 @@ from fastcbm.config import (
     Arch,
     Cleaning,
     NetworkConfig,
+    Task,
+    TaskChoice,
     TrainSettings,
 )
+from fastcbm.data.class_list import ClassList, read_classes
+from fastcbm.data.corpus import Corpus
 from fastcbm.data.objective import Objective
 from fastcbm.errors import InputError
 from fastcbm.progress import Progress
+from fastcbm.records.files import check_readable
 from fastcbm.records.labels import LabelIndex
 from fastcbm.runtime.model import Model
 from fastcbm.runtime.model_file import load_model
+from fastcbm.text.batch import Indices
 from fastcbm.text.embeddings import ALIASES, check_source
 from fastcbm.text.sketch import TextSketch
 from fastcbm.text.stop_words import read_stop_words
@@ -30,7 +37,7 @@ from fastcbm.text.stop_words import read_stop_words
 _NETWORK_SETTINGS = ("embeddings", "size", "network", "learning_rate", "batch_size")
 _ENCODER = "the encoder's"  # This stands for the source of the embeddings, where there is one.
 # In English, some nine in ten letters are in words that the vocabulary has whole.
-_LEAST_ENGLISH, SAMPLED_TEXTS, SAMPLED_CHARACTERS = 0.6, 2000, 2000
+_LEAST_ENGLISH, _SAMPLED_TEXTS, _SAMPLED_CHARACTERS = 0.6, 2000, 2000
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,24 @@ class Plan:
     cleaning: Cleaning
     init: Model | None
     encoder: Encoder | None
+    classes: ClassList
+    is_english: bool = True
+
+    @property
+    def task(self) -> TaskChoice:
+        """The task, as far as it is known before the labels are read."""
+        return self.init.task if self.init and self.given.task == "auto" else self.given.task
+
+    @property
+    def teacher_name(self) -> str:
+        """What a model records of its teacher. It is empty if there is none."""
+        return without_folders(self.given.teacher) if self.given.teacher else ""
+
+    def labelling_encoder(self) -> Encoder | None:
+        """Return the encoder that can guess labels, even if the model does not start from it."""
+        if self.given.encoder == "auto" and not self.encoder and self.is_english:
+            return shipped_encoder()
+        return self.encoder
 
     @property
     def encoder_name(self) -> str | None:
@@ -95,7 +120,19 @@ def plan_of(settings: TrainSettings, progress: Progress) -> Plan:
         settings, arch=arch, size=None, encoder="auto", network=config, embeddings=embeddings
     )
     # Regression would refuse a head, so the task stays with the given settings.
-    return Plan(settings, replace(filled, task="auto", head=head), arch, cleaning, init, encoder)
+    filled = replace(filled, task="auto", head=head, prompt=_prompt(settings.prompt))
+    return Plan(settings, filled, arch, cleaning, init, encoder, read_classes(settings.classes))
+
+
+def _prompt(given: str | None) -> str | None:
+    """Read the prompt if it names a file, as a single word does."""
+    if given and (os.path.isfile(given) or (len(given.split()) == 1 and given.isascii())):
+        check_readable(Path(given))
+        try:
+            return Path(given).read_text("utf-8-sig")
+        except UnicodeDecodeError:
+            raise InputError(f"{given} is not UTF-8 text. Save it as UTF-8.") from None
+    return given
 
 
 def _encoder(settings: TrainSettings, config: NetworkConfig) -> Encoder:
@@ -113,24 +150,34 @@ def _encoder(settings: TrainSettings, config: NetworkConfig) -> Encoder:
 def looks_english(encoder: Encoder, texts: Sequence[str]) -> bool:
     """Tell whether the English `encoder` has most words of the `texts` whole."""
     splitter, known = encoder.tokenizer.rules.splitter(), set(encoder.tokenizer.tokens)
-    sample = texts[:: -(-len(texts) // SAMPLED_TEXTS) or 1]
-    words = splitter.count_words(tuple(text[:SAMPLED_CHARACTERS] for text in sample))
+    sample = texts[:: -(-len(texts) // _SAMPLED_TEXTS) or 1]
+    words = splitter.count_words(tuple(text[:_SAMPLED_CHARACTERS] for text in sample))
     letters = {word: count * len(word.encode()) for word, count in words.items() if word.isalpha()}
     english = sum(size for word, size in letters.items() if word.isascii() and word in known)
     return english >= _LEAST_ENGLISH * sum(letters.values())
 
 
-def suited_to(plan: Plan, texts: Sequence[str], progress: Progress) -> Plan:
-    """Keep only the English encoder's table where the `texts` are not English."""
-    if not (plan.encoder and plan.given.encoder == "auto"):
+def suited_to(
+    plan: Plan, task: Task, corpus: Corpus, rows: Indices, pool: Sequence[str], progress: Progress
+) -> Plan:
+    """Fit the `plan` to the `task`, and to the language of these `rows` and of the `pool`."""
+    if task == "regression":  # A number has no margin, so no SVM predicts one.
+        plan = replace(plan, settings=replace(plan.settings, head="softmax"))
+    if plan.given.encoder != "auto" or not (plan.encoder or pool):
         return plan
-    if looks_english(plan.encoder, texts):
+    texts = [*corpus.starts(rows[:_SAMPLED_TEXTS], _SAMPLED_CHARACTERS), *pool[:_SAMPLED_TEXTS]]
+    # A few names are too little to go by, unless they are in another script.
+    names = "".join(map(str, plan.classes.labels + plan.classes.descriptions))
+    is_latin = 2 * sum(map(str.isascii, names)) >= len(names)
+    if looks_english(plan.encoder or shipped_encoder(), texts) if texts else is_latin:
         return plan
+    if not plan.encoder:
+        return replace(plan, is_english=False)
     progress.note(
         "These texts do not look like English, so the network takes only the English encoder's "
         "table. `fastcbm pretrain` makes an encoder for any language."
     )
-    return replace(plan, encoder=replace(plan.encoder, networks={}))
+    return replace(plan, encoder=replace(plan.encoder, networks={}), is_english=False)
 
 
 def _network(

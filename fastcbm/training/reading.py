@@ -1,11 +1,14 @@
 """The first stages of a run: its rows are read, checked, split and augmented."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from fastcbm.augmentation import Augmenter
 from fastcbm.config import DeviceChoice, TrainSettings
@@ -14,8 +17,11 @@ from fastcbm.data.collector import TargetCollector
 from fastcbm.data.corpus import UNKNOWN_LABEL, Corpus, Examples
 from fastcbm.data.objective import Objective
 from fastcbm.data.split import (
+    FEWER_FOLDS,
+    FOLDS,
     MOST_CROSS_VALIDATED_CHARACTERS,
     MOST_CROSS_VALIDATED_ROWS,
+    ROWS_FOR_FEWER_FOLDS,
     Fold,
     Split,
     most_valid_rows,
@@ -25,10 +31,12 @@ from fastcbm.data.split import (
 from fastcbm.data.targets import Targets
 from fastcbm.errors import InputError
 from fastcbm.progress import Progress
-from fastcbm.records.labels import label_name
+from fastcbm.records.labels import LabelIndex, label_name
 from fastcbm.teachers.classifier import ClassifierTeacher
 from fastcbm.text.batch import Indices
 from fastcbm.training.plan import Plan
+
+AGAINST_TEACHER, AGAINST_GUESSES = "the teacher", "the guessed labels"
 
 
 @dataclass(frozen=True)
@@ -42,9 +50,11 @@ class TrainingData:
     valid : iterable of tuple, optional
         Rows to validate on. Without them, some of the labelled rows are held out.
     unlabelled : iterable of str, optional
-        Texts for a teacher to label.
+        More texts, which have no labels. Rows of `labelled` without one count as these.
     text_fields, label_fields : tuple of str, optional
         The fields that the texts and labels were read from, which the model remembers.
+    save_labels : Path, optional
+        A file to write, or replace, with the texts that a language model labelled.
     """
 
     labelled: Examples | None
@@ -52,20 +62,33 @@ class TrainingData:
     unlabelled: Iterable[str] | None = None
     text_fields: tuple[str, ...] = ()
     label_fields: tuple[str, ...] = ()
+    save_labels: Path | None = None
+
+
+class Checked(NamedTuple):
+    """A cross-validated score, its interval, and the numbers of texts and folds."""
+
+    score: float
+    interval: list[float]
+    texts: int
+    folds: int
 
 
 @dataclass(frozen=True)
-class Taught:
-    """What a teacher said of every row."""
+class Guessed:
+    """How the unlabelled texts got their labels."""
 
-    identity: str
-    score: float | None
-    """The teacher's own score on the validation rows."""
+    labellers: list[str]
+    first_score: float | None = None
+    """The validation score of a model of the labelled rows alone."""
+    teacher_score: float | None = None
+    cross_validated: Checked | None = None
+    """The labellers' score, where they learnt every labelled row."""
 
 
 @dataclass(frozen=True)
 class Rows:
-    """A run's rows so far. Labelled rows come first, then their copies, then unlabelled rows."""
+    """A run's rows so far. Those that the user labelled come first."""
 
     corpus: Corpus
     targets: Targets
@@ -73,18 +96,48 @@ class Rows:
     valid: Indices
     labelled: int
     class_numbers: dict[str, int]
+    answered: int = 0
+    """How many rows a language model labelled."""
+    named: int = 0
+    """How many rows are only the name of a class that has no other."""
     copies: int = 0
-    taught: Taught | None = None
+    guessed: Guessed | None = None
+    judge: str = ""
+    """What labelled the validation rows, if the user did not."""
 
-    def objective(self, plan: Plan, train: Indices | None = None) -> Objective:
-        """Measure the `train` rows (by default ours) without the copies."""
-        end, train = self.labelled + self.copies, self.train if train is None else train
-        originals = train[(train < self.labelled) | (train >= end)]
-        return Objective.of(self.targets, originals, plan.settings.class_weights == "balanced")
+    def objective(self, plan: Plan, train: Indices) -> Objective:
+        """Measure the `train` rows, without the copies."""
+        balanced = plan.settings.class_weights == "balanced"
+        objective = Objective.of(self.targets, self.corpus.without_copies(train), balanced)
+        return replace(objective, judge=self.judge)
 
     def trained_from(self, first: int, rng: np.random.Generator) -> Indices:
         """Return the training rows, shuffled with the corpus's rows from `first` on."""
         return rng.permutation(np.append(self.train, np.arange(first, len(self.corpus))))
+
+    def with_answers(
+        self,
+        texts: Sequence[str],
+        answers: NDArray[Any],
+        rng: np.random.Generator,
+        thresholds: Sequence[float] = (),
+    ) -> Self:
+        """Add `texts` to the corpus and the training rows, with `answers` as their labels."""
+        first = len(self.corpus)
+        self.corpus.extend(texts)
+        targets = self.targets.with_answers(answers, thresholds)
+        return replace(self, targets=targets, train=self.trained_from(first, rng))
+
+    def with_held_out(self, first: int, plan: Plan, rng: np.random.Generator) -> Self:
+        """Split the rows from `first` on into training and validation rows."""
+        strata, digests = self.targets.strata()[first:], self.corpus.digests[first:]
+        train, valid = stratified_split(strata, digests, rng, plan.sketch.matches(digests))
+        # Every class has a row there, and rows times classes would grow without bound.
+        spare = np.isin(digests[valid], digests[valid[most_valid_rows(self.targets) :]])
+        train = first + np.append(train, valid[spare])
+        if first:
+            train = rng.permutation(np.append(self.train[self.train < first], train))
+        return replace(self, train=train, valid=first + valid[~spare])
 
 
 def load_augmenter(
@@ -93,7 +146,7 @@ def load_augmenter(
     """Return the augmenter that the `settings` ask for, if any, to copy the labelled `sources`."""
     if not settings.augmentation:
         return None
-    if sources.labelled is None:
+    if sources.labelled is None and not settings.teacher_url:
         raise InputError("`augment` copies labelled texts, and there are none. Leave it out.")
     where: DeviceChoice = "cpu" if device.type == "cpu" else "cuda"
     return Augmenter(settings.augmentation, settings.seed, where)
@@ -102,17 +155,22 @@ def load_augmenter(
 def expected_targets(
     sources: TrainingData, plan: Plan, teacher: ClassifierTeacher | None
 ) -> tuple[TrainingData, TargetCollector]:
-    """Start a collector with the task and the labels that `init` or a lone teacher brings."""
-    init, task = plan.init, plan.given.task
-    task, known = init.task if init and task == "auto" else task, init.labels if init else []
-    if teacher and sources.labelled is None:
+    """Start a collector with the task and labels that `init`, `classes` or a teacher brings."""
+    init, task = plan.init, plan.task
+    index = LabelIndex(init.labels if init else [])
+    for label in plan.classes.labels if task != "regression" else ():
+        index.add(label)
+    known, numbers = index.labels, init.training.class_numbers if init else None
+    if teacher and teacher.has_head and sources.labelled is None:
         if task not in ("auto", teacher.task):
             raise InputError(f"The task of {teacher.source} is {teacher.task}, not {task}.")
         if sources.valid is not None:
             sources = replace(sources, valid=list(sources.valid))  # They are read twice.
-        task, known = teacher.task, teacher.labels_as_in(row[1] for row in sources.valid or [])
+        spelt = teacher.labels_as_in(row[1] for row in sources.valid or [])
+        task, known, numbers = teacher.task, plan.classes.labels or spelt, None
+    elif task == "auto" and sources.labelled is None:
+        task = "classification"
     replace(plan.given, task=task)  # This checks the other settings against that task.
-    numbers = init.training.class_numbers if init and known is init.labels else None
     return sources, TargetCollector(task, known, numbers)
 
 
@@ -139,26 +197,38 @@ def read_rows(
         check_added(corpus, count, skipped, "validation", progress)
 
     targets = collector.targets()
+    _check_listed(targets, plan)
+    train, valid = rng.permutation(count), count + rng.permutation(len(corpus) - count)
+    rows = Rows(corpus, targets, train, valid, len(corpus), collector.class_numbers)
     if count and sources.valid is None:
-        train, valid = held_out(corpus, targets, plan, rng)
-    else:
-        train, valid = rng.permutation(count), count + rng.permutation(len(corpus) - count)
+        rows = rows.with_held_out(0, plan, rng)
     if count:
-        check_learnable(targets, train, count)
-        for finding in audit(corpus, targets, train, valid, sources.valid is not None):
+        if not (plan.classes.labels or plan.settings.teacher_url):  # Those bring more labels.
+            check_learnable(targets, rows.train, count)
+        for finding in audit(corpus, targets, rows.train, rows.valid, sources.valid is not None):
             progress.note(finding)
-    return Rows(corpus, targets, train, valid, len(corpus), collector.class_numbers)
+    return rows
 
 
-def held_out(
-    corpus: Corpus, targets: Targets, plan: Plan, rng: np.random.Generator
-) -> tuple[Indices, Indices]:
-    """Split all rows into training and validation rows."""
-    digests = corpus.digests
-    train, valid = stratified_split(targets.strata(), digests, rng, plan.sketch.matches(digests))
-    # Every class has a row there, and rows times classes would grow without bound.
-    spare = np.isin(digests[valid], digests[valid[most_valid_rows(targets) :]])
-    return np.append(train, valid[spare]), valid[~spare]
+def _check_listed(targets: Targets, plan: Plan) -> None:
+    index = LabelIndex(plan.classes.labels + (plan.init.labels if plan.init else []))
+    if plan.classes.labels and (others := [x for x in targets.labels if index.find(x) is None]):
+        names = ", ".join(f'"{label_name(label)}"' for label in others[:10])
+        raise InputError(f"The data has labels that `classes` lacks: {names}. Add or correct them.")
+
+
+def with_names(rows: Rows, plan: Plan, rng: np.random.Generator) -> Rows:
+    """Give each of the `classes` that has no training row some, which say what it is about."""
+    labels = rows.targets.labels
+    if not (plan.classes.labels and (meanings := plan.classes.of(labels).meanings)):
+        return rows
+    lacking = np.flatnonzero(rows.targets.label_counts(rows.train) == 0)
+    named = [(text, index) for index in lacking for text in meanings[index]]
+    if not named:
+        return rows
+    answers = np.array([index for _, index in named])[:, None] == np.arange(len(labels))
+    rows = rows.with_answers([text for text, _ in named], answers, rng)
+    return replace(rows, named=len(named))
 
 
 def augmented(
@@ -173,15 +243,21 @@ def augmented(
         done += len(texts)
         return augmenter.copies(texts)
 
+    first = len(rows.corpus)
     originals = rows.corpus.add_copies(rows.train, copies)
-    targets, train = rows.targets.with_copies(originals), rows.trained_from(rows.labelled, rng)
+    targets, train = rows.targets.with_copies(originals), rows.trained_from(first, rng)
     return replace(rows, targets=targets, train=train, copies=len(originals))
 
 
 def final_split(
-    rows: Rows, plan: Plan, valid_given: bool, rng: np.random.Generator, progress: Progress
+    rows: Rows,
+    plan: Plan,
+    valid_given: bool,
+    holds_out: bool,
+    rng: np.random.Generator,
+    progress: Progress,
 ) -> Split:
-    """Settle on the folds, and say what flatters their score."""
+    """Settle on the folds, or on one if it `holds_out`, and say what flatters their score."""
     corpus, everything = rows.corpus, np.append(rows.train, rows.valid)
     # The user's own validation rows stay out, and the paper's recipe stays as it was published.
     learnt = rows.train if valid_given or plan.settings.recipe == "paper" else everything
@@ -189,10 +265,11 @@ def final_split(
         len(corpus) <= MOST_CROSS_VALIDATED_ROWS
         and corpus.characters <= MOST_CROSS_VALIDATED_CHARACTERS
     )
-    # Copies and a teacher's outputs were made from the training rows of one split.
-    is_plain = len(learnt) > len(rows.train) and not (rows.copies or rows.taught)
-    if is_small and is_plain and plan.cross_validates:
-        folds = stratified_folds(rows.targets.strata(), corpus.digests, rng)
+    # Any other rows were made from the training rows of one split.
+    is_plain = len(learnt) > len(rows.train) and len(corpus) == rows.labelled
+    if is_small and is_plain and plan.cross_validates and not holds_out:
+        count = FEWER_FOLDS if plan.fine_tunes and len(corpus) >= ROWS_FOR_FEWER_FOLDS else FOLDS
+        folds = stratified_folds(rows.targets.strata(), corpus.digests, rng, count)
         validated = sum(len(fold.valid) for fold in folds)
         return Split(rng.permutation(learnt), folds, np.arange(validated))
 
@@ -201,7 +278,8 @@ def final_split(
     if not len(valid):
         cause = "No class has two different texts"
         cause = "`init` may have been trained on these texts" if seen.any() else cause
-        progress.note(f"{cause}, so the validation score is on the training rows.")
+        if rows.labelled or rows.named < len(corpus):
+            progress.note(f"{cause}, so the validation score is on the training rows.")
         valid = rows.train
     elif share := plan.sketch.overlap(digests[valid]):
         flattering = f"about {round(share * len(valid)):,} of {len(valid):,}"
@@ -222,5 +300,6 @@ def check_added(
     for flaw, count in skipped.items():
         progress.note(f"Skipped {purpose} rows with {flaw}: {count:,}.")
     if len(corpus) == before:
-        needed = "a new text" if purpose == "unlabelled" else "both a text and a usable label"
-        raise InputError(f"The {purpose} data is empty: no record has {needed}.")
+        raise InputError(
+            f"The {purpose} data is empty: no record has both a text and a usable label."
+        )

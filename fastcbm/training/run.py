@@ -1,36 +1,33 @@
 """A training run, stage by stage: in memory, or to a file with checkpoints."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from fastcbm.branches import branches_of
-from fastcbm.branches.fitting import FitJob, Steps
+from fastcbm.branches.fitting import FitJob
 from fastcbm.config import RunSettings, TrainSettings
-from fastcbm.data.class_list import NO_CLASSES
 from fastcbm.data.corpus import Corpus
 from fastcbm.errors import Interrupted
 from fastcbm.nn.ranks import Ranks, launched_ranks, torch_threads, training_device
 from fastcbm.progress import Progress, Warner
 from fastcbm.runtime.model import Model
 from fastcbm.runtime.model_file import load_model, save_model
-from fastcbm.training import distillation, reading
+from fastcbm.training import reading
 from fastcbm.training.calibration import calibrate
 from fastcbm.training.checkpoint import Checkpoints, run_to_end
 from fastcbm.training.fingerprint import fingerprint
 from fastcbm.training.finish import finished_model
-from fastcbm.training.plan import (
-    SAMPLED_CHARACTERS,
-    SAMPLED_TEXTS,
-    inherited_from,
-    plan_of,
-    suited_to,
-)
-from fastcbm.training.reading import TrainingData
+from fastcbm.training.labelling.asking import asked, language_model
+from fastcbm.training.labelling.guessing import Guessing
+from fastcbm.training.labelling.labellers import Fit
+from fastcbm.training.labelling.overview import class_overview
+from fastcbm.training.labelling.pool import blank_rows_apart, new_sample, read_pool
+from fastcbm.training.labelling.teacher import load_teacher
+from fastcbm.training.plan import inherited_from, plan_of, suited_to
+from fastcbm.training.reading import Rows, TrainingData
 
 
 def train(
@@ -108,53 +105,68 @@ def _run(
     checkpoints: Checkpoints | None,
 ) -> Model | None:
     # Check all that can be checked before the texts are read, which may take minutes.
-    plan = plan_of(settings, progress)
-    teacher = distillation.load_teacher(sources, settings, ranks.device, progress)
+    plan, sample = plan_of(settings, progress), new_sample(settings)
+    sources = blank_rows_apart(sources, sample)
+    teacher = load_teacher(sources, plan, ranks, progress)
     augmenter = reading.load_augmenter(sources, settings, ranks.device)
     sources, collector = reading.expected_targets(sources, plan, teacher)
 
-    # Read the rows and hold some out. Only then add copies, and what a teacher labels.
+    # Read the labelled rows and hold some out. Read a sample of the unlabelled texts.
     rng = np.random.default_rng(settings.seed)
     folder = checkpoints.folder.resolve().parent if checkpoints else None
     corpus = Corpus(files, folder, plan.cleaning, threads, plan.init.rules if plan.init else None)
     rows = reading.read_rows(sources, corpus, collector, plan, rng, progress)
+    pool = read_pool(sample, sources, rows, progress)
+    plan = suited_to(plan, rows.targets.task, corpus, rows.train, pool, progress)
+
+    # Add a language model's answers, the names of classes that have no row, and changed copies.
+    identity = teacher.identity if teacher else None
+    if settings.teacher_url:
+        asker = language_model(plan, rows.targets)
+        rows, pool = asked(rows, pool, asker, plan, sources, threads, rng, progress)
+        identity = asker.identity
+    has_labels = bool(len(rows.train))
+    if has_labels or not (teacher and teacher.has_head):
+        rows = reading.with_names(rows, plan, rng)
     if augmenter:
         rows = reading.augmented(rows, augmenter, rng, progress)
-    if teacher:
-        rows = distillation.taught(rows, teacher, sources.unlabelled, plan, rng, progress)
-    if rows.targets.task == "regression":  # A number has no margin, so no SVM predicts one.
-        plan = replace(plan, settings=replace(plan.settings, head="softmax"))
-    plan = suited_to(plan, corpus.starts(rows.train[:SAMPLED_TEXTS], SAMPLED_CHARACTERS), progress)
-    split = reading.final_split(rows, plan, sources.valid is not None, rng, progress)
-    objective = rows.objective(plan, split.train)
 
     # See whether an earlier run did some of the rest.
-    identity = fingerprint(plan, rows, split)
-    run: Callable[[Steps], None] = checkpoints.run if checkpoints else run_to_end
+    identity = fingerprint(plan, rows, pool, identity)
     if checkpoints and not checkpoints.begin(identity, _fingerprint_of, ranks, progress):
         return None
+    guessing = Guessing(rows, pool, plan, teacher, threads, ranks, rng, progress)
 
-    # Fit each branch.
-    job = FitJob(
-        settings=plan.settings,
-        corpus=corpus,
-        objective=objective,
-        split=split,
-        meanings=NO_CLASSES.of(rows.targets.labels).meanings,
-        inherited=inherited_from(plan.init, objective) if plan.init else None,
-        encoder=plan.encoder,
-        fine_tunes=plan.fine_tunes,
-        rng=rng,
-        threads=threads,
-        ranks=ranks,
-        progress=progress,
-        run=run,
-        calibrate=partial(calibrate, objective, split),
-    )
-    fitted = {kind.name: kind.fit(job) for kind in branches_of(plan.arch)}
+    def fit(rows: Rows, holds_out: bool = True) -> Fit:
+        """Fit each branch, weigh them against each other, and measure the faster settings."""
+        split = reading.final_split(rows, plan, sources.valid is not None, holds_out, rng, progress)
+        objective = rows.objective(plan, split.train)
+        job = FitJob(
+            settings=plan.settings,
+            corpus=corpus,
+            objective=objective,
+            split=split,
+            meanings=plan.classes.of(rows.targets.labels).meanings,
+            inherited=inherited_from(plan.init, objective) if plan.init else None,
+            encoder=plan.encoder,
+            fine_tunes=plan.fine_tunes,
+            rng=rng,
+            threads=threads,
+            ranks=ranks,
+            progress=progress,
+            run=checkpoints.run if checkpoints else run_to_end,
+            calibrate=partial(calibrate, objective, split),
+        )
+        fitted = {kind.name: kind.fit(job) for kind in branches_of(plan.arch)}
+        return Fit(job, fitted, finished_model(job, fitted, plan, rows, sources, identity))
 
-    # Weigh the branches against each other, and measure what the faster settings would cost.
-    return finished_model(job, fitted, plan, rows, sources, identity) if ranks.leads else None
+    # Learn the labelled rows. Then guess the others' labels, and learn all, if that is better.
+    best = fit(rows, guessing.holds_out) if has_labels else fit(guessing.without_labels())
+    if has_labels and not (checkpoints and checkpoints.stopped) and (more := guessing.after(best)):
+        best = guessing.better(best, fit(more))
+    if sources.labelled is None and pool:
+        progress.overview(class_overview(best.model, pool, threads))
+    return best.model if ranks.leads else None
 
 
 def _fingerprint_of(path: Path) -> str:

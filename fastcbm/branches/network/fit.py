@@ -10,7 +10,7 @@ from fastcbm.branches.base import Outputs
 from fastcbm.branches.fitting import FitJob, Fitted, HeldOut
 from fastcbm.branches.losses import summed_loss
 from fastcbm.branches.network.branch import NetworkBranch
-from fastcbm.branches.network.frozen import FrozenFit
+from fastcbm.branches.network.frozen import FrozenFit, with_scaled_head
 from fastcbm.branches.network.loop import Judge, Loop
 from fastcbm.branches.network.recipes import Recipe, recipe_for
 from fastcbm.branches.network.start import starting_network
@@ -21,58 +21,91 @@ from fastcbm.text.batch import Indices
 
 def fit_network(job: FitJob) -> Fitted:
     """Train the network of a `job`, and score the held-out rows with it."""
-    space, folds = Workspace(job, starting_network(job)), job.split.folds
-    recipe = recipe_for(job.settings, job.fine_tunes)
+    space, split = Workspace(job, starting_network(job)), job.split
+    recipe = recipe_for(job.settings, job.fine_tunes, len(split.folds[0].train))
+    is_svm = job.settings.head == "svm"
     pretrained = job.encoder.network_for(space.config) if job.encoder and job.fine_tunes else None
     frozen = FrozenFit(space, pretrained) if pretrained else None
-    starts = [frozen.weights(fold.train) if frozen else space.start for fold in folds]
+    starts = [frozen.weights(fold.train) if frozen else space.start for fold in split.folds]
 
-    # The first fold finds the number of epochs, and the others train for as long.
+    # With no held-out text, nothing could show that fine-tuning does not spoil the encoder.
+    search, trained = None, []
+    if len(split.unseen) or not frozen:
+        gentle = (
+            [frozen.less_sure(start, recipe.head_scale) for start in starts] if frozen else starts
+        )
+        search = _search(space, recipe, gentle[0], frozen)
+        trained = _on_every_fold(space, recipe, search, gentle)
+    epochs = search.kept_epoch.number if search and trained else 0
+    trained = trained if epochs else starts
+    if is_svm:
+        trained = [_with_svm(space, trained[0], split.folds[0].train)]
+    held_out = _held_out(space, trained, is_svm)
+    scale = frozen.lacking_scale(held_out.outputs.values) if frozen and epochs else 1
+    held_out.outputs.values[:] *= scale
+    if frozen and epochs and len(trained) > 1 and frozen.loss <= job.calibrate(held_out).loss:
+        trained, held_out, epochs, scale = starts, _held_out(space, starts, is_svm), 0, 1
+
+    if frozen and not epochs:
+        weights = frozen.final_weights()
+    elif len(trained) > 1:
+        # They began at one network, so their mean is a network too (Wortsman et al. 2022).
+        weights = {name: np.mean([one[name] for one in trained], axis=0) for name in trained[0]}
+    elif split.learns_held_out and search and search.finished:
+        weights = _with_held_out_learnt(space, recipe, search.result(), epochs)
+        weights = _with_svm(space, weights, split.train) if is_svm else weights
+    else:
+        weights = trained[0]
+    branch = space.branch(
+        space.with_means(with_scaled_head(weights, scale), split.train, stored=True)
+    )
+    method = "the earlier model, fine-tuned further" if job.fine_tunes else None
+    method = frozen.describe(epochs) if frozen else method
+    last, history = (
+        with_scaled_head(trained[-1], scale),
+        tuple(search.state.epochs) if search else (),
+    )
+
+    def validated() -> NetworkBranch:
+        return space.branch(space.with_means(last, split.folds[-1].train))
+
+    return Fitted(branch, held_out, validated, history, epochs, method)
+
+
+def _search(space: Workspace, recipe: Recipe, start: Weights, frozen: FrozenFit | None) -> Loop:
+    """Train on the first fold, and validate each epoch."""
+    job, folds = space.job, space.job.split.folds
     if len(folds) > 1:
         first = f"the first of {len(folds)} folds, {len(folds[0].valid):,} texts"
         job.progress.report(f"Choosing the number of epochs on {first}:")
-    judge = _judge(space, recipe, folds[0].valid)
-    search = Loop(space, recipe, starts[0], folds[0].train, job.settings.epochs, judge)
-    job.run(search)
-    trained, epochs = [search.result()], search.kept_epoch.number
+    epochs = min(job.settings.epochs, recipe.epochs or job.settings.epochs)
+    judge = _judge(space, recipe, folds[0].valid, frozen)
+    job.run(search := Loop(space, recipe, start, folds[0].train, epochs, judge))
+    return search
+
+
+def _on_every_fold(
+    space: Workspace, recipe: Recipe, search: Loop, starts: list[Weights]
+) -> list[Weights]:
+    """Train the other folds for as long as the `search` found best. Return none if it cannot."""
+    trained, epochs, folds = [search.result()], search.kept_epoch.number, space.job.split.folds
     for number, fold in enumerate(folds[1:] if epochs and search.finished else [], 1):
         title = f"Fold {number + 1} of {len(folds)}"
-        job.run(loop := Loop(space, recipe, starts[number], fold.train, epochs, title=title))
+        space.job.run(loop := Loop(space, recipe, starts[number], fold.train, epochs, title=title))
         if not loop.finished:
             break
         trained.append(loop.result())
-
-    if len(trained) < len(folds):
-        trained, epochs = starts, 0
-    if is_svm := job.settings.head == "svm":
-        trained = [_with_svm(space, trained[0], folds[0].train)]
-    held_out = _held_out(space, trained, is_svm)
-    if frozen and epochs and len(folds) > 1 and frozen.loss <= job.calibrate(held_out).loss:
-        held_out, epochs = _held_out(space, starts, is_svm), 0
-
-    if frozen and not epochs:
-        weights = frozen.weights(job.split.train)
-    elif len(folds) > 1:
-        # They began at one network, so their mean is a network too (Wortsman et al. 2022).
-        weights = {name: np.mean([one[name] for one in trained], axis=0) for name in trained[0]}
-    elif job.split.learns_held_out and search.finished:
-        weights = _with_held_out_learnt(space, recipe, search.result(), epochs)
-        weights = _with_svm(space, weights, job.split.train) if is_svm else weights
-    else:
-        weights = trained[0]
-    branch = space.branch(space.with_means(weights, job.split.train, stored=True))
-    method = "the earlier model, fine-tuned further" if job.fine_tunes else None
-    method = frozen.describe(epochs) if frozen else method
-    return Fitted(branch, held_out, tuple(search.state.epochs), epochs, method)
+    return trained if len(trained) == len(folds) else []
 
 
-def _judge(space: Workspace, recipe: Recipe, rows: Indices) -> Judge:
+def _judge(space: Workspace, recipe: Recipe, rows: Indices, frozen: FrozenFit | None) -> Judge:
     job, objective = space.job, space.job.objective
 
     def judge(weights: Weights) -> tuple[float, float]:
         outputs = space.outputs(weights, rows)
         score = validate(objective, outputs.values, rows)[0]
         if recipe.fine_tunes:  # Growing sure of itself is no flaw, as calibration takes that out.
+            outputs.values[:] *= frozen.lacking_scale(outputs.values) if frozen else 1
             return job.calibrate(HeldOut(NetworkBranch, outputs, False), rows).loss, score
         standardised = (torch.from_numpy(outputs.values) - objective.centre) / objective.spread
         loss = summed_loss(objective, standardised, rows, job.settings.head or "softmax")

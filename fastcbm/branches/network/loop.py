@@ -20,6 +20,7 @@ from fastcbm.tensor_file import Header
 from fastcbm.text.batch import Indices
 
 AVERAGE_EVERY = 16  # So many steps pass between updates of the running average.
+DECAY_SHARE = 0.8  # In a planned run, the learning rate falls to zero over this last share.
 _ORDER, _NOISE = 1, 2  # These name streams of random numbers.
 _BEST = "best."
 
@@ -52,7 +53,7 @@ class Loop:
     epochs : int
         The most epochs.
     judge : callable, optional
-        With one, each epoch is validated, the loop stops early, and the best epoch is kept.
+        With one, each epoch is validated and the best is kept. An unplanned run then stops early.
     title : str
         What is shown while it runs.
     """
@@ -93,10 +94,10 @@ class Loop:
     @property
     def finished(self) -> bool:
         recipe, best_score, least_loss, waited = self._recipe, -math.inf, math.inf, 0
-        for epoch in self.state.epochs:
+        for epoch in () if recipe.epochs else self.state.epochs:
             scores_more = epoch.valid_score > best_score + recipe.least_score_gain
             loses_less = epoch.valid_loss < least_loss * (1 - recipe.least_loss_gain)
-            waited = 0 if loses_less or (scores_more and not recipe.fine_tunes) else waited + 1
+            waited = 0 if loses_less or scores_more else waited + 1
             best_score = max(best_score, epoch.valid_score)
             least_loss = min(least_loss, epoch.valid_loss)
         return (
@@ -149,6 +150,9 @@ class Loop:
         texts, head = bounded(self._space.texts(rows), rng), job.settings.head or "softmax"
         warmup = min(recipe.warmup_steps, self._steps_per_epoch)
         rate = (job.settings.learning_rate or recipe.learning_rate) * min(1, number / warmup)
+        if recipe.epochs:
+            left = 1 - (number - 0.5) / (self._most_epochs * self._steps_per_epoch)
+            rate *= min(1, left / DECAY_SHARE)
         with_fgm = number > min(recipe.fgm_delay_steps, self._steps_per_epoch)
 
         def loss_of(outputs: torch.Tensor, places: Indices) -> torch.Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Literal
 
 from fastcbm.config import TrainSettings
 
@@ -15,6 +15,9 @@ _RATES = {
     "conv_second_bias": 0.2,
     "fuse_weight": 0.2,
 }
+# Fine-tuning takes five epochs on up to 6,700 rows, and fewer on more: two from 37,000 on.
+_MOST_EPOCHS, _ROWS_FOR_MOST_EPOCHS, _EPOCHS_EXPONENT, _LEAST_EPOCHS = 5, 5000, 0.35, 2
+_BOLD_ROWS, _BOLDNESS_EXPONENT = 3000, 0.4
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,10 @@ class Recipe:
     rates: Mapping[str, float] = field(default_factory=_RATES.copy)
     """Multiples of the learning rate, by parameter."""
     warmup_steps: int = 100
+    epochs: int | None = None
+    """With a planned number, the rate falls to zero. Without one, training stops early."""
+    head_scale: float = 1.0
+    """A frozen head starts so much less sure, or its own rows would have little left to teach."""
     weight_decay: float = 0.01
     embedding_dropout: float = 0.2
     """One mask for each distinct token of a batch, so that its projection can be shared."""
@@ -60,23 +67,26 @@ RECIPES = {
         average_span=0,
     ),
 }
-_FINE_TUNING: dict[str, Any] = {
-    "fine_tunes": True,
-    "learning_rate": 7e-4,
-    "rates": _RATES | {"embeddings": 10.0},
-    "head_dropout": 0.3,
-    "fgm_delay_steps": 0,
-    "patience_epochs": 2,
-    "patience_steps": 800,
-    "least_loss_gain": 0.015,
-}
 
 
-def recipe_for(settings: TrainSettings, fine_tunes: bool) -> Recipe:
-    """Return the recipe of the `settings`, made gentler if it `fine_tunes` a pretrained network."""
+def recipe_for(settings: TrainSettings, fine_tunes: bool, rows: int) -> Recipe:
+    """Return the recipe of the `settings`, or one that `fine_tunes` on so many `rows`."""
     recipe = RECIPES[settings.recipe]
     if fine_tunes:
-        return replace(recipe, **_FINE_TUNING)
+        # The fewer the rows, the more of the pretrained network has to be kept.
+        boldness = min(1, (rows / _BOLD_ROWS) ** _BOLDNESS_EXPONENT)
+        epochs = round(_MOST_EPOCHS * (_ROWS_FOR_MOST_EPOCHS / rows) ** _EPOCHS_EXPONENT)
+        return replace(
+            recipe,
+            fine_tunes=True,
+            learning_rate=1.5e-3 * boldness,
+            rates=_RATES | {"embeddings": 5.0},
+            epochs=min(_MOST_EPOCHS, max(_LEAST_EPOCHS, epochs)),
+            head_scale=min(1, 0.2 / boldness),
+            head_dropout=0.3,
+            fgm_size=recipe.fgm_size / 2,
+            fgm_delay_steps=0,
+        )
     if settings.embeddings == "cbow" and recipe.optimiser == "adamw":
         # They leave rare words much alike, which training has to tell apart.
         return replace(recipe, rates={**recipe.rates, "embeddings": 8.0})

@@ -20,10 +20,11 @@ def fit_ngram_branch(job: FitJob) -> Fitted:
     by_cost = map(Outputs.joined, zip(*by_fold, strict=True))
     held_out = [HeldOut(NgramBranch, outputs, are_margins=True) for outputs in by_cost]
     best = min(range(len(costs)), key=lambda index: job.calibrate(held_out[index]).loss)
-    if not job.split.learns_held_out:
-        return Fitted(branches[best], held_out[best])
+    final = validated = branches[best]
     del branches
-    return Fitted(next(fit_ngrams(job, job.split.train, [costs[best]])), held_out[best])
+    if job.split.learns_held_out:
+        final = next(fit_ngrams(job, job.split.train, [costs[best]]))
+    return Fitted(final, held_out[best], lambda: validated)
 
 
 def _outputs(job: FitJob, branch: NgramBranch, rows: Indices) -> Outputs:
