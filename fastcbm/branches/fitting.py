@@ -111,6 +111,8 @@ class FitJob:
     encoder: Encoder | None
     fine_tunes: bool
     """Whether a whole pretrained network is trained on, which takes gentler steps."""
+    self_taught: bool
+    """Whether the frozen encoder alone guessed the validation labels, which then favour it."""
     rng: np.random.Generator
     threads: int
     ranks: Ranks

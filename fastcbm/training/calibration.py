@@ -23,11 +23,12 @@ _FIXED_NOISE, _MOST_NOISE = 0.01, 0.9
 # These are priors around the usual values. They keep the scales finite when no row is wrong.
 _LOG_SCALE_SPREAD, _NOISE_SPREAD, _SHARED_BIAS_SPREAD, _CLASS_BIAS_SPREAD = 0.7, 2.0, 3.0, 0.5
 _SKEW_SPREAD = 0.7
+_LONE_SCALE_SPREAD = 0.4  # Logits that stand alone are near their scale already.
 # How two branches share the work differs from set to set, but their sum hardly does. Its prior is
 # Student's t, which lets an unusual set have its way.
-_SUM_SPREAD, _SUM_DEGREES = 0.15, 4
-_UNFAMILIAR_DEVIATIONS, _LEAST_FAMILIARITY, _NO_TRUST_SHARE = 1.5, 0.02, 0.7
-_DOUBT_PER_ERROR, _LEAST_DOUBT = 0.15, 0.003
+_USUAL_SUM, _SUM_SPREAD, _SUM_DEGREES = 1.12, 0.15, 4
+_UNFAMILIAR_DEVIATIONS, _LEAST_FAMILIARITY, _NO_TRUST_SHARE = 1.5, 0.02, 0.85
+_DOUBT_PER_ERROR, _LEAST_DOUBT = 0.2, 0.003
 
 
 class Part(NamedTuple):
@@ -88,7 +89,8 @@ def fit_blend(
     skew = torch.tensor(np.log(objective.priors.clip(0.5 / len(split.train))))
     skew = (skew - skew.mean()) * (task == "classification")
     imbalance = min(1, float(skew.std())) if task == "classification" else 1
-    spreads = [_LOG_SCALE_SPREAD] * len(outputs)
+    is_lone = len(branches) == 1 and not branches[0].are_margins and task != "regression"
+    spreads = [_LONE_SCALE_SPREAD if is_lone else _LOG_SCALE_SPREAD] * len(outputs)
     spreads += [_NOISE_SPREAD, _SKEW_SPREAD, _SHARED_BIAS_SPREAD]
     spreads += [_CLASS_BIAS_SPREAD * imbalance] * width
 
@@ -106,7 +108,7 @@ def fit_blend(
         logits = with_label_noise(logits, task, noise, free.new_tensor(usual.chance), torch)
         penalty = free.square().sum() / 2
         if task == "classification" and len(outputs) > 1:
-            total = (scales @ parts_of_sum).log() / _SUM_SPREAD
+            total = (scales @ parts_of_sum / _USUAL_SUM).log() / _SUM_SPREAD
             penalty += (_SUM_DEGREES + 1) / 2 * (total**2 / _SUM_DEGREES).log1p()
         mean = (summed_loss(objective, logits, rows) + penalty) / len(rows)
         return mean.item(), torch.autograd.grad(mean, free)[0].numpy()

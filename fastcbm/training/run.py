@@ -27,7 +27,7 @@ from fastcbm.training.labelling.overview import class_overview
 from fastcbm.training.labelling.pool import blank_rows_apart, new_sample, read_pool
 from fastcbm.training.labelling.teacher import load_teacher
 from fastcbm.training.plan import inherited_from, plan_of, suited_to
-from fastcbm.training.reading import Rows, TrainingData
+from fastcbm.training.reading import AGAINST_GUESSES, Rows, TrainingData
 
 
 def train(
@@ -141,8 +141,9 @@ def _run(
         """Fit each branch, weigh them against each other, and measure the faster settings."""
         split = reading.final_split(rows, plan, sources.valid is not None, holds_out, rng, progress)
         objective = rows.objective(plan, split.train)
+        is_guessed = rows.judge == AGAINST_GUESSES and plan.fine_tunes and not teacher
         job = FitJob(
-            settings=plan.settings,
+            settings=_briefer(plan.settings, len(corpus)) if is_guessed else plan.settings,
             corpus=corpus,
             objective=objective,
             split=split,
@@ -150,6 +151,7 @@ def _run(
             inherited=inherited_from(plan.init, objective) if plan.init else None,
             encoder=plan.encoder,
             fine_tunes=plan.fine_tunes,
+            self_taught=is_guessed and not has_labels,
             rng=rng,
             threads=threads,
             ranks=ranks,
@@ -167,6 +169,11 @@ def _run(
     if sources.labelled is None and pool:
         progress.overview(class_overview(best.model, pool, threads))
     return best.model if ranks.leads else None
+
+
+def _briefer(settings: TrainSettings, rows: int) -> TrainSettings:
+    """The encoder's own guesses hold little that it does not know, so a few epochs learn them."""
+    return replace(settings, epochs=min(settings.epochs, 2 if rows >= 5000 else 3))
 
 
 def _fingerprint_of(path: Path) -> str:

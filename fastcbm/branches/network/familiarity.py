@@ -15,8 +15,13 @@ LEAST_FAMILIARITY = 1e-3  # Zero is kept for a text of which a branch knows noth
 
 
 def class_means(features: Floats, members: NDArray[np.bool_]) -> Floats:
-    """Return the direction of each class, given which texts' `features` are its `members`."""
-    return unit(members.T.astype(np.float32) @ unit(features))
+    """Return the direction of each class, given which texts' `features` are its `members`.
+
+    Each is taken halfway to the mean of all, since a text may be of their kind and yet unlike the
+    few examples of its own class.
+    """
+    means = unit(members.T.astype(np.float32) @ unit(features))
+    return unit(means + unit(means.mean(axis=0, keepdims=True)))
 
 
 def unit(vectors: NDArray[Any]) -> NDArray[Any]:

@@ -78,7 +78,7 @@ class Loop:
         ranks = space.job.ranks
         self.trainer = Trainer(network.to(ranks.device), embeddings.to(ranks.device), recipe, ranks)
         self.state, self._best_weights = State(), start
-        if judge and recipe.fine_tunes:  # The start competes too, as epoch 0.
+        if judge and recipe.fine_tunes and not space.job.self_taught:  # The start is epoch 0.
             self._validate(start, Epoch(0, 0, *judge(start)))
 
     def snapshot(self) -> tuple[Header, Weights]:

@@ -38,6 +38,7 @@ LEAST_TEXTS, LEAST_PER_LABELLED = 100, 0.25  # Fewer unlabelled texts add only n
 LEAST_TO_HOLD_OUT = 1000
 # A classifier is sure of nearly everything. Softened, its outputs also say which mistakes are near.
 TEACHER_TEMPERATURE = 2.0
+GUESS_TEMPERATURE = 0.4  # A model that learns surer labels than the guesses can improve on them.
 TEACHER_SHARE = 0.5  # This is its share of the target of a training row that has a label too.
 
 
@@ -110,25 +111,20 @@ class Guessing:
         name = (
             f"self-training on {self.plan.teacher_name or 'the encoder'}, from the classes' names"
         )
-        return self._added(to_answers("classification", logits), Guessed([name]))
+        return self._added(logits, Guessed([name]))
 
     def _by_classifier(self, teacher: ClassifierTeacher) -> Rows:
         if not self.pool:
             raise InputError("The unlabelled data is empty: no record has a new text.")
-        rows, first, task = self.rows, len(self.rows.corpus), self.rows.targets.task
+        rows = self.rows
         objective, nothing = Objective(rows.targets, False, np.ones(1), np.ones(1)), rows.train[:0]
-        objective = Objective.of(rows.targets, rows.valid, False) if first else objective
+        objective = Objective.of(rows.targets, rows.valid, False) if len(rows.valid) else objective
         logits_of = classifier_logits(teacher, rows.corpus, objective, nothing, 0, self.progress)
         logits, guessed = logits_of(self.pool), Guessed([self.plan.teacher_name])
         if len(rows.valid):
             score = validate(objective, logits_of(rows.corpus.starts(rows.valid)), rows.valid)[0]
             guessed = replace(guessed, teacher_score=score)
-        rows = self._added(to_answers(task, logits), guessed)
-        if task != "classification":  # Softened, every rare tag would look likely.
-            return rows
-        train = rows.train[rows.train >= first]
-        softened = to_answers(task, logits[train - first] / TEACHER_TEMPERATURE)
-        return replace(rows, targets=rows.targets.softened(train, softened))
+        return self._added(logits, guessed, temperature=TEACHER_TEMPERATURE)
 
     def after(self, first: Fit) -> Rows | None:
         """Label the pool by what helps on the `first` model's validation rows, if anything does."""
@@ -165,7 +161,7 @@ class Guessing:
         if not self.pool:
             return replace(self.rows, guessed=guessed)
         logits = blend.of({one.name: as_outputs(one.of_pool()) for one in kept})
-        return self._added(to_answers(objective.task, logits), guessed, thresholds)
+        return self._added(logits, guessed, thresholds)
 
     def better(self, first: Fit, last: Fit) -> Fit:
         """Return the `last` model, unless validation on the same rows speaks for the `first`."""
@@ -224,17 +220,25 @@ class Guessing:
         wanted += (1 - TEACHER_SHARE) * rows.targets.soft(train)
         self.rows = replace(rows, targets=rows.targets.softened(train, wanted))
 
-    def _added(self, answers: Floats, guessed: Guessed, thresholds: Sequence[float] = ()) -> Rows:
+    def _added(
+        self,
+        logits: Floats,
+        guessed: Guessed,
+        thresholds: Sequence[float] = (),
+        temperature: float = GUESS_TEMPERATURE,
+    ) -> Rows:
         """Add the pool. Where there are no other validation rows, some of its texts serve."""
-        first = len(self.rows.corpus)
-        rows = replace(
-            self.rows.with_answers(self.pool, answers, self.rng, thresholds), guessed=guessed
-        )
+        first, task = len(self.rows.corpus), self.rows.targets.task
+        rows = self.rows.with_answers(self.pool, to_answers(task, logits), self.rng, thresholds)
         if not len(rows.valid):
             judge = AGAINST_GUESSES if first else AGAINST_TEACHER
             rows = replace(rows.with_held_out(first, self.plan, self.rng), judge=judge)
         check_learnable(rows.targets, rows.train, len(rows.train))
-        return rows
+        if task == "classification":  # At a temperature, every rare tag would look likely.
+            train = rows.train[rows.train >= first]
+            wanted = to_answers(task, logits[train - first] / temperature)
+            rows = replace(rows, targets=rows.targets.softened(train, wanted))
+        return replace(rows, guessed=guessed)
 
     def _say_too_few(self) -> None:
         if self.pool:

@@ -30,7 +30,7 @@ from fastcbm.teachers.fine_tuning import fine_tune
 from fastcbm.text.batch import Floats, Indices
 from fastcbm.training.calibration import Part
 from fastcbm.training.labelling.pool import MOST_TEXTS, TEXT_CHARACTERS
-from fastcbm.training.labelling.self_training import SelfTraining, probe_of_names
+from fastcbm.training.labelling.self_training import SelfTraining, probe_of_names, smoothed
 from fastcbm.training.labelling.vectors import Embed, VectorSpace, in_parts
 
 FIRST_MODEL = "a model of the labelled texts"
@@ -110,7 +110,8 @@ def probe_labeller(name: str, embed: Embed | None, job: FitJob, pool: Sequence[s
     rows = np.union1d(job.corpus.originals(learnt[:MOST_TEXTS]), split.valid)
     texts = [*pool[:MOST_TEXTS], *job.corpus.starts(rows, TEXT_CHARACTERS)]
     space = VectorSpace(texts, embed, job.corpus.rules, job.threads)
-    x, vectors = space.values[: -len(rows)], RowVectors(rows, space.values[-len(rows) :])
+    x, of_rows = np.split(smoothed(space.values), [-len(rows)])
+    vectors = RowVectors(rows, of_rows)
     names = name_vectors(job.meanings, space.of) if job.meanings and embed else None
     job.progress.stage("Self-training")
 
@@ -151,7 +152,7 @@ def _applied(
 ) -> Floats:
     """Label the whole `pool`, the first of which have the vectors `x` already."""
     rest = (pool[at : at + MOST_TEXTS] for at in range(len(x), len(pool), MOST_TEXTS))
-    return np.concatenate([logits_of(x), *(logits_of(space.of(texts)) for texts in rest)])
+    return np.concatenate([logits_of(x), *(logits_of(smoothed(space.of(texts))) for texts in rest)])
 
 
 def logits_of_names(
@@ -159,7 +160,8 @@ def logits_of_names(
 ) -> Floats:
     """Label the `pool` by self-training that starts from the classes' `meanings` alone."""
     space = VectorSpace(pool[:MOST_TEXTS], embed, corpus.rules, threads)
-    x, start = space.values, probe_of_names(space.values, name_vectors(meanings, space.of))
+    x = smoothed(space.values)
+    start = probe_of_names(x, name_vectors(meanings, space.of))
     probe = SelfTraining(x)(start, x[:0], np.zeros((0, len(meanings)), np.float32))
     return _applied(probe.of, space, x, pool)
 

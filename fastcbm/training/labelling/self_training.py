@@ -5,19 +5,39 @@ shares are estimated too (Saerens et al. 2002), or a common class would be split
 """
 
 import numpy as np
+import torch
 from scipy.linalg import solve
+from scipy.sparse import csr_array
 
+from fastcbm.branches.network.familiarity import unit
 from fastcbm.branches.probe import Probe, Vectors
 from fastcbm.probabilities import softmax
 
-ROUNDS = 4
-RIDGE = 0.015  # It is added to a covariance whose trace is under 1.
-ANCHOR = 0.2  # A class's mean keeps this much of its start, so that it cannot drift to a topic.
+ROUNDS = 7
+RIDGE = 0.012  # It is added to a covariance whose trace is under 1.
+# A class's mean keeps a part of its start, as much as this share of the texts would count, so that
+# it cannot drift to a neighbour's texts.
+ANCHOR_SHARE, MOST_ANCHORED = 0.02, 0.5
+NEIGHBOURS, NEIGHBOURS_SHARE, _ROWS_AT_ONCE = 10, 0.4, 1024
 # The mean lead of a text's best class, in logits. It sets how hard the labels are in the first
 # round and in the others, and how sure the result is where no labelled text can say.
-FIRST_LEAD, LEAD, USUAL_LEAD = 4.0, 8.0, 2.5
+FIRST_LEAD, LEAD, USUAL_LEAD = 4.0, 8.0, 3.2
 SHARES_TRUST, _SHARES_STEPS, _LEAST_SHARE = 0.8, 10, 0.02
 NAME_LENGTH, TYPICAL_SHARE = 0.3, 0.05
+
+
+def smoothed(x: Vectors) -> Vectors:
+    """Move each of the vectors `x` towards its nearest neighbours, which mostly share its class."""
+    if len(x) <= NEIGHBOURS + 1:
+        return x
+    directions, nearest = torch.from_numpy(unit(x)), []
+    for part in directions.split(_ROWS_AT_ONCE):
+        nearest.append((part @ directions.T).topk(NEIGHBOURS + 1).indices[:, 1:].flatten())
+    edges = np.repeat(np.arange(len(x)), NEIGHBOURS), torch.cat(nearest).numpy()
+    graph = csr_array((np.ones(len(edges[0]), np.float32), edges), shape=(len(x), len(x)))
+    graph += graph.T
+    x = x + NEIGHBOURS_SHARE * (graph @ x / graph.sum(axis=1)[:, None] - x)
+    return x / (x.var(axis=0).sum() ** 0.5 or 1)
 
 
 def probe_of_names(x: Vectors, names: Vectors) -> Probe:
@@ -46,7 +66,8 @@ class SelfTraining:
             sums, counts = guesses.T @ x + labels.T @ known, guesses.sum(0) + labels.sum(0)
             means = sums / (counts[:, None] + 1e-3)
             covariance = (scatter - sums.T @ means) / total + RIDGE * np.eye(len(scatter))
-            means += ANCHOR * (start.means - means)
+            anchored = np.minimum(MOST_ANCHORED, ANCHOR_SHARE * total / (counts + 1e-3))
+            means += anchored[:, None] * (start.means - means)
             weight = solve(covariance, means.T, assume_a="pos").T
             probe = self._settled(Probe(weight, -(weight * means).sum(axis=1) / 2, means), LEAD)
         return _with_lead(probe, x, USUAL_LEAD)
