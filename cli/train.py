@@ -31,7 +31,7 @@ from .command import Only
 from .display import Display
 from .render import say, say_rejected
 from .train_display import show_classes, summarise
-from .unused import Given, no_effect, say_no_network
+from .unused import Given, say_no_network
 
 if TYPE_CHECKING:
     from fastcbm.training.reading import TrainingData
@@ -160,8 +160,6 @@ def _refuse_unused(
     if not files.data:
         lacking = ["training labels"] if files.valid else ["training labels", "labels"]
         given.refuse(lacking, "without labelled data to train on")
-    if settings.budget and not (files.data or files.unlabelled):
-        raise no_effect("budget", "without unlabelled texts")
     if not has_network(settings.arch or (init.arch if init else DEFAULT_ARCH)):
         say_no_network(given.needing({"network"}))
         translates = changes and "translate" in changes.methods

@@ -47,7 +47,8 @@ def summarise(model: Model, path: Path, seconds: float) -> None:
     if model.is_dense:
         precision = resolve_precision(model, RunSettings())
         changed = model.changed_labels.get(precision)
-        fidelity = "" if changed is None else f", changing about {changed:.2%} of fp32's answers"
+        is_measured = changed is not None and record.train_texts
+        fidelity = f", changing about {changed:.2%} of fp32's answers" if is_measured else ""
         rows.append(("Classifies in", precision + fidelity))
     if model.task != "regression" and not record.calibrated:
         few = "no labelled text" if record.valid_score is None else "few texts"
@@ -60,7 +61,7 @@ def summarise(model: Model, path: Path, seconds: float) -> None:
 
 
 def _texts(record: TrainingRecord) -> str:
-    parts = [f"{record.train_texts:,} learnt"]
+    parts = [f"{record.train_texts:,} learnt" if record.train_texts else "none"]
     if record.folds > 1 and record.agreement is None:
         parts[0] += f", cross-validated in {record.folds} folds"
     elif record.valid_texts:

@@ -134,6 +134,22 @@ def test_a_teacher_that_contradicts_the_labels_is_stopped_and_left_out():
     assert model.model.training.teacher is None
 
 
+@pytest.mark.parametrize("own", [["red"], ["red", "green"]])
+def test_a_right_teacher_stays_where_the_labels_lack_a_class(own):
+    with serving(colour) as server:
+        model = fastcbm.Classifier(classes=COLOURS, teacher_url=server.url, budget=90, **QUICK)
+        model.fit(keyword_texts(own * 200, 2), own * 200, unlabelled=CORPUS)
+    assert len(server.requests) == 90
+    assert model.score(NEW, COLOURS * 10) == 1
+
+
+def test_a_teacher_with_one_answer_is_named_as_the_cause():
+    with serving(lambda text: "red") as server:
+        model = fastcbm.Classifier(classes=COLOURS, teacher_url=server.url, budget=20, **QUICK)
+        with pytest.raises(InputError, match="teacher gave every text the same label"):
+            model.fit(CORPUS)
+
+
 def test_the_user_s_prompt_is_sent(tmp_path):
     (tmp_path / "prompt.txt").write_text("Which colour does {text} name?")
     with serving(colour) as server:

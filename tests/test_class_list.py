@@ -31,6 +31,32 @@ def test_a_text_file_has_a_name_on_each_line(tmp_path):
     assert read_classes(str(path)).labels == ["pets, large", "food"]
 
 
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", "pets,food\n"),
+        ("a.json", '["pets", "food"]'),
+        ("a.json", '{"pets": "", "food": ""}'),
+    ],
+)
+def test_other_ways_to_save_a_list(tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    assert read_classes(tmp_path / name).labels == ["pets", "food"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("pets\nfood\n", "fields label and description"),
+        ("label,meaning\na,Big cats\n", '"meaning"'),
+    ],
+)
+def test_a_table_with_other_columns_is_refused(tmp_path, content, message):
+    (tmp_path / "a.csv").write_text(content)
+    with pytest.raises(InputError, match=message):
+        read_classes(tmp_path / "a.csv")
+
+
 def test_a_name_may_end_like_a_file_in_a_list():
     assert read_classes("python,data.json").labels == ["python", "data.json"]
 
@@ -48,6 +74,7 @@ def test_a_bad_list_is_refused(given, message):
     ("labels", "words"),
     [
         (["card_arrival", "Sci/Tech", "WrittenWork"], ["card arrival", "Sci Tech", "Written Work"]),
+        (["खेल", "กีฬา", "好", "C++", "C#"], ["खेल", "กีฬา", "好", "C++", "C#"]),
         ([0, 1], None),
         (["0", "1"], None),
         (["A", "B", "C"], None),

@@ -14,6 +14,7 @@ from fastcbm.errors import InputError
 from fastcbm.training.labelling import guessing
 from fastcbm.training.labelling.self_training import SelfTraining, probe_of_names
 
+FIXTURE = Path(__file__).parent / "fixtures" / "format-3.fcbm"
 QUICK = {"size": "small", "epochs": 1}
 NEW = ["Pasta with cheese and tomatoes", "Tennis players at Wimbledon", "Heavy snow, strong winds"]
 SHADES = [["red", "ruby"], ["green", "jade"], ["blue", "navy"]]
@@ -87,10 +88,61 @@ def test_too_few_blank_rows_change_nothing(example):
     assert np.array_equal(model.predict_proba(NEW), plain.predict_proba(NEW))
 
 
-def test_a_class_may_have_a_name_and_no_row(example):
-    kept = [row for row in zip(*example, strict=True) if row[1] in ("billing", "bug")]
-    model = fastcbm.Classifier(classes="billing,bug,weather", **QUICK)
-    assert model.fit(*zip(*kept[::9], strict=True)).predict(NEW[2:]).tolist() == ["weather"]
+@pytest.mark.parametrize("known", [{"billing": 1}, {"billing": 40}, {"billing": 9, "bug": 9}])
+def test_labels_for_some_classes_do_not_hide_the_others(example, known):
+    texts, labels = example
+    given = [x if labels[:i].count(x) < known.get(x, 0) else None for i, x in enumerate(labels)]
+    model = fastcbm.Classifier(classes=sorted(set(labels)), arch="ngram")
+    from_names = model.fit(texts).score(texts, labels)
+    with pytest.warns(UserWarning, match="cannot score the model"):
+        model.fit(texts, given)
+    assert model.score(texts, labels) > from_names - 0.03
+    assert model.model.training.valid_score is None
+
+
+def test_only_the_ratios_of_weights_matter(example):
+    texts, labels = few_of(example, 3)
+    light, heavy = (
+        fastcbm.Classifier(arch="ngram").fit(texts, labels, [weight] * len(texts))
+        for weight in (1, 1024)
+    )
+    assert heavy.predict_proba(texts) == pytest.approx(light.predict_proba(texts), abs=1e-4)
+
+
+def test_validation_rows_do_not_count_as_labels(example):
+    texts, labels = few_of(example, 3)
+    valid = [f"{text} Thanks, {n}." for n in range(6) for text in texts], example[1] * 6
+    model = fastcbm.Classifier(arch="ngram").fit(texts, labels, valid=valid)
+    assert model.model.training.unlabelled_texts == len(texts) - 18
+
+
+def test_the_variance_explained_is_that_of_the_true_numbers(example):
+    texts, numbers = example[0], [float(label == "billing") for label in example[1]]
+    model = fastcbm.Classifier(arch="ngram", task="regression")
+    model.fit(texts[::5], numbers[::5], valid=(texts[1::5], numbers[1::5]), unlabelled=texts)
+    assert model.model.training.unlabelled_texts
+    true = model.score(texts[1::5], numbers[1::5])
+    assert model.model.training.valid_score == pytest.approx(true, abs=0.03)
+
+
+def test_an_empty_text_among_blank_rows_is_skipped(example):
+    model = fastcbm.Classifier(classes="billing,bug", arch="ngram")
+    with pytest.warns(UserWarning, match="no text: 2"):
+        model.fit(["", *example[0], ""], [None] * 272)
+
+
+def test_described_codes_keep_their_type(tmp_path):
+    (tmp_path / "classes.csv").write_text("label,description\n0,Red\n1,Green\n2,Blue\n")
+    model = fastcbm.Classifier(classes=tmp_path / "classes.csv", arch="ngram")
+    model.fit(keyword_texts(COLOURS * 9), [0, 1, 2] * 9)
+    assert model.predict(keyword_texts(COLOURS)).tolist() == [0, 1, 2]
+
+
+def test_a_long_validation_text_is_not_learnt_as_unlabelled():
+    long = [f"{colour} " * 8000 for colour in COLOURS]
+    model = fastcbm.Classifier(arch="ngram", encoder="none")
+    with pytest.warns(UserWarning, match="a validation text: 3"):
+        model.fit(keyword_texts(COLOURS * 9), COLOURS * 9, valid=(long, COLOURS), unlabelled=long)
 
 
 def test_words_that_go_together_teach_in_any_language():
@@ -167,6 +219,9 @@ def test_a_finished_run_is_known_by_its_unlabelled_texts_and_classes(command, ex
         ({"classes": "food,sport"}, NEW, ["food", "sport", "Sport"], 'lacks: "Sport"'),
         ({"classes": "еда,спорт"}, [f"чайник {n} остыл" for n in range(200)], None, "language"),
         ({"classes": "еда,спорт"}, [], None, "language"),
+        ({"classes": "food,sport"}, NEW, ["food"] * 3, 'No row has the label "sport"'),
+        ({"classes": "food"}, NEW, ["food"] * 3, "same label"),
+        ({"classes": "food,sport", "init": FIXTURE}, NEW, None, "overrule"),
         ({"prompt": "Is it red?"}, NEW, NEW, "`teacher_url`"),
         ({"teacher_url": "http://127.0.0.1:1"}, NEW, NEW, "needs `teacher`"),
     ],
@@ -183,6 +238,7 @@ def test_self_training_finds_skewed_classes(seed):
     x = means[true] + rng.normal(0, 0.2, (2000, 40))
     x = ((x - x.mean(axis=0)) / x.var(axis=0).sum() ** 0.5).astype(np.float32)
     names = means - means.mean(axis=0) + rng.normal(0, 0.15, means.shape)
-    start = probe_of_names(x, names / np.linalg.norm(names, axis=1, keepdims=True))
-    found = SelfTraining(x)(start, x[:0], np.zeros((0, 3)))
+    none = x[:0], np.zeros((0, 3))
+    start = probe_of_names(x, names / np.linalg.norm(names, axis=1, keepdims=True), *none)
+    found = SelfTraining(x)(start, *none)
     assert np.mean(found.of(x).argmax(axis=1) == true) > 0.98

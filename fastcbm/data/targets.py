@@ -49,6 +49,9 @@ class Targets(ABC):
         In multi-label, a row has the labels that reach their `thresholds`, or else one half.
         """
 
+    def _usual_weights(self, count: int) -> Doubles:
+        return np.full(count, self.weights.mean() if len(self.weights) else 1.0)
+
     @abstractmethod
     def softened(self, rows: Indices, wanted: Floats) -> Self:
         """Have these `rows` learnt as `wanted`. They keep their classes."""
@@ -114,7 +117,7 @@ class Classes(Targets):
         if self.task == "classification":
             likely = np.arange(len(self.labels)) == answers.argmax(axis=1, keepdims=True)
         classes = Batch(np.nonzero(likely)[1].astype(np.int32), offsets_of(likely.sum(axis=1)))
-        return self._with(classes, np.ones(len(answers)), answers)
+        return self._with(classes, self._usual_weights(len(answers)), answers)
 
     def softened(self, rows: Indices, wanted: Floats) -> Self:
         probabilities = self.soft(np.arange(len(self.classes))).astype(np.float32)
@@ -157,7 +160,7 @@ class Numbers(Targets):
         return self.numbers[rows, None]
 
     def with_answers(self, answers: NDArray[Any], thresholds: Sequence[float] = ()) -> Self:
-        return self._with(answers[:, 0], np.ones(len(answers)))
+        return self._with(answers[:, 0], self._usual_weights(len(answers)))
 
     def softened(self, rows: Indices, wanted: Floats) -> Self:
         numbers = self.numbers.copy()

@@ -104,13 +104,13 @@ def _with_labellers(
     record = replace(
         record,
         labellers=labellers,
-        teacher=teacher if teacher and any(teacher in name for name in labellers) else None,
+        teacher=teacher if rows.answered or guessed.by_teacher else None,
         teacher_score=guessed.teacher_score,
         first_score=guessed.first_score,
     )
     if rows.judge != AGAINST_GUESSES and len(rows.corpus) > rows.named:
         return record
-    metric, checked = metric_of(replace(objective, judge="")), guessed.cross_validated
+    metric, checked = metric_of(replace(objective, judge="")), guessed.checked
     return replace(
         record,
         metric=f"{metric} of the guessed labels" if checked else metric,

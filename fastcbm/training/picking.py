@@ -1,7 +1,6 @@
 """Which texts most deserve a label, and which labels a second look."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
@@ -14,7 +13,6 @@ from fastcbm.branches.probe import (
     Vectors,
     cross_validated,
     fit_probe,
-    name_vectors,
     probe_outputs,
 )
 from fastcbm.data.class_list import Meanings
@@ -28,7 +26,7 @@ from fastcbm.text.batch import Floats, Indices
 from fastcbm.text.tokenizer import TokenRules
 from fastcbm.training.calibration import Part, fit_blend
 from fastcbm.training.labelling.self_training import probe_of_names
-from fastcbm.training.labelling.vectors import VectorSpace, encoder_vectors, in_parts
+from fastcbm.training.labelling.vectors import VectorSpace, encoder_vectors
 from fastcbm.training.plan import looks_english
 
 _CANDIDATES, _PICKED_AT_ONCE, _NEAR_COPY = 10, 200, 0.95
@@ -111,10 +109,10 @@ class Reviewer:
         meanings: Meanings | None = None,
     ) -> None:
         rules, encoder = TokenRules(plain_forms=True), shipped_encoder()
-        embed = looks_english(encoder, texts) and encoder_vectors(encoder, rules, threads)
-        embed = partial(in_parts, embed, "Encoding the texts", progress) if embed else None
-        space, rows = VectorSpace(texts, embed, rules, threads), np.arange(len(targets.weights))
-        names = name_vectors(meanings, space.of) if meanings and embed else None
+        usable = encoder if looks_english(encoder, texts) else None
+        embed = encoder_vectors(usable, rules, threads, progress)
+        space = VectorSpace(texts, embed, meanings, rules, threads)
+        names, rows = space.names, np.arange(len(targets.weights))
         self._x, self._labelled = space.values, len(rows)
         self.answers: Vectors = np.zeros((len(texts), max(1, len(targets.labels))), np.float32)
         self.doubts = np.zeros(len(rows), np.float32)
@@ -123,7 +121,8 @@ class Reviewer:
             progress.stage("Cross-validating")
             self._judge(targets, rules.digests(texts[: len(rows)], threads), names)
         elif names is not None and len(names) > 1 and targets.task == "classification":
-            self.answers = to_answers(targets.task, probe_of_names(self._x, names).of(self._x))
+            probe = probe_of_names(self._x, names, self._x[:0], self.answers[:0])
+            self.answers = to_answers(targets.task, probe.of(self._x))
 
     def _judge(self, targets: Targets, digests: Digests, names: Vectors | None) -> None:
         rows = np.arange(self._labelled)

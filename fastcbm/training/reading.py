@@ -79,10 +79,11 @@ class Guessed:
     """How the unlabelled texts got their labels."""
 
     labellers: list[str]
+    by_teacher: bool = False
     first_score: float | None = None
     """The validation score of a model of the labelled rows alone."""
     teacher_score: float | None = None
-    cross_validated: Checked | None = None
+    checked: Checked | None = None
     """The labellers' score, where they learnt every labelled row."""
 
 
@@ -96,6 +97,7 @@ class Rows:
     valid: Indices
     labelled: int
     class_numbers: dict[str, int]
+    valid_given: bool
     answered: int = 0
     """How many rows a language model labelled."""
     named: int = 0
@@ -104,12 +106,14 @@ class Rows:
     guessed: Guessed | None = None
     judge: str = ""
     """What labelled the validation rows, if the user did not."""
+    spread: float | None = None
+    """The spread of the true numbers, which guesses would understate."""
 
     def objective(self, plan: Plan, train: Indices) -> Objective:
         """Measure the `train` rows, without the copies."""
         balanced = plan.settings.class_weights == "balanced"
         objective = Objective.of(self.targets, self.corpus.without_copies(train), balanced)
-        return replace(objective, judge=self.judge)
+        return replace(objective, judge=self.judge, spread=self.spread or objective.spread)
 
     def trained_from(self, first: int, rng: np.random.Generator) -> Indices:
         """Return the training rows, shuffled with the corpus's rows from `first` on."""
@@ -199,11 +203,19 @@ def read_rows(
     targets = collector.targets()
     _check_listed(targets, plan)
     train, valid = rng.permutation(count), count + rng.permutation(len(corpus) - count)
-    rows = Rows(corpus, targets, train, valid, len(corpus), collector.class_numbers)
+    rows = Rows(
+        corpus,
+        targets,
+        train,
+        valid,
+        len(corpus),
+        collector.class_numbers,
+        sources.valid is not None,
+    )
     if count and sources.valid is None:
         rows = rows.with_held_out(0, plan, rng)
     if count:
-        if not (plan.classes.labels or plan.settings.teacher_url):  # Those bring more labels.
+        if len(plan.classes.labels) < 2 and not plan.settings.teacher_url:  # Those bring labels.
             check_learnable(targets, rows.train, count)
         for finding in audit(corpus, targets, rows.train, rows.valid, sources.valid is not None):
             progress.note(finding)
@@ -224,6 +236,7 @@ def with_names(rows: Rows, plan: Plan, rng: np.random.Generator) -> Rows:
         return rows
     lacking = np.flatnonzero(rows.targets.label_counts(rows.train) == 0)
     named = [(text, index) for index in lacking for text in meanings[index]]
+    named = [] if plan.init else named  # It knows its classes better than their names do.
     if not named:
         return rows
     answers = np.array([index for _, index in named])[:, None] == np.arange(len(labels))
@@ -252,7 +265,6 @@ def augmented(
 def final_split(
     rows: Rows,
     plan: Plan,
-    valid_given: bool,
     holds_out: bool,
     rng: np.random.Generator,
     progress: Progress,
@@ -260,7 +272,7 @@ def final_split(
     """Settle on the folds, or on one if it `holds_out`, and say what flatters their score."""
     corpus, everything = rows.corpus, np.append(rows.train, rows.valid)
     # The user's own validation rows stay out, and the paper's recipe stays as it was published.
-    learnt = rows.train if valid_given or plan.settings.recipe == "paper" else everything
+    learnt = rows.train if rows.valid_given or plan.settings.recipe == "paper" else everything
     is_small = (
         len(corpus) <= MOST_CROSS_VALIDATED_ROWS
         and corpus.characters <= MOST_CROSS_VALIDATED_CHARACTERS

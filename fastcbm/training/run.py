@@ -1,6 +1,7 @@
 """A training run, stage by stage: in memory, or to a file with checkpoints."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -24,8 +25,8 @@ from fastcbm.training.labelling.asking import asked, language_model
 from fastcbm.training.labelling.guessing import Guessing
 from fastcbm.training.labelling.labellers import Fit
 from fastcbm.training.labelling.overview import class_overview
-from fastcbm.training.labelling.pool import blank_rows_apart, new_sample, read_pool
-from fastcbm.training.labelling.teacher import load_teacher
+from fastcbm.training.labelling.pool import Pool
+from fastcbm.training.labelling.teacher import check_sources, is_frozen, load_teacher
 from fastcbm.training.plan import inherited_from, plan_of, suited_to
 from fastcbm.training.reading import AGAINST_GUESSES, Rows, TrainingData
 
@@ -105,9 +106,12 @@ def _run(
     checkpoints: Checkpoints | None,
 ) -> Model | None:
     # Check all that can be checked before the texts are read, which may take minutes.
-    plan, sample = plan_of(settings, progress), new_sample(settings)
-    sources = blank_rows_apart(sources, sample)
-    teacher = load_teacher(sources, plan, ranks, progress)
+    plan = plan_of(settings, progress)
+    teacher = load_teacher(plan, ranks, progress)
+    unlabelled = Pool(settings, distils=bool(teacher) and not is_frozen(teacher))
+    sources = unlabelled.taking_blank_rows(sources)
+    plan = replace(plan, classes=plan.classes.typed_like(unlabelled.first_target))
+    check_sources(sources, plan, teacher)
     augmenter = reading.load_augmenter(sources, settings, ranks.device)
     sources, collector = reading.expected_targets(sources, plan, teacher)
 
@@ -116,7 +120,7 @@ def _run(
     folder = checkpoints.folder.resolve().parent if checkpoints else None
     corpus = Corpus(files, folder, plan.cleaning, threads, plan.init.rules if plan.init else None)
     rows = reading.read_rows(sources, corpus, collector, plan, rng, progress)
-    pool = read_pool(sample, sources, rows, progress)
+    pool = unlabelled.read(sources, rows, progress)
     plan = suited_to(plan, rows.targets.task, corpus, rows.train, pool, progress)
 
     # Add a language model's answers, the names of classes that have no row, and changed copies.
@@ -125,8 +129,8 @@ def _run(
         asker = language_model(plan, rows.targets)
         rows, pool = asked(rows, pool, asker, plan, sources, threads, rng, progress)
         identity = asker.identity
-    has_labels = bool(len(rows.train))
-    if has_labels or not (teacher and teacher.has_head):
+    guessing = Guessing(rows, pool, plan, teacher, threads, ranks, rng, progress)
+    if has_labels := guessing.trusts_labels:
         rows = reading.with_names(rows, plan, rng)
     if augmenter:
         rows = reading.augmented(rows, augmenter, rng, progress)
@@ -135,11 +139,10 @@ def _run(
     identity = fingerprint(plan, rows, pool, identity)
     if checkpoints and not checkpoints.begin(identity, _fingerprint_of, ranks, progress):
         return None
-    guessing = Guessing(rows, pool, plan, teacher, threads, ranks, rng, progress)
 
     def fit(rows: Rows, holds_out: bool = True) -> Fit:
         """Fit each branch, weigh them against each other, and measure the faster settings."""
-        split = reading.final_split(rows, plan, sources.valid is not None, holds_out, rng, progress)
+        split = reading.final_split(rows, plan, holds_out, rng, progress)
         objective = rows.objective(plan, split.train)
         is_guessed = rows.judge == AGAINST_GUESSES and plan.fine_tunes and not teacher
         job = FitJob(
@@ -163,10 +166,11 @@ def _run(
         return Fit(job, fitted, finished_model(job, fitted, plan, rows, sources, identity))
 
     # Learn the labelled rows. Then guess the others' labels, and learn all, if that is better.
-    best = fit(rows, guessing.holds_out) if has_labels else fit(guessing.without_labels())
-    if has_labels and not (checkpoints and checkpoints.stopped) and (more := guessing.after(best)):
+    best = fit(rows, guessing.holds_out) if has_labels else fit(guessing.without_first_model(rows))
+    is_stopped = checkpoints and checkpoints.stopped
+    if has_labels and not is_stopped and (more := guessing.after(best, rows)):
         best = guessing.better(best, fit(more))
-    if sources.labelled is None and pool:
+    if pool and (sources.labelled is None or not has_labels):
         progress.overview(class_overview(best.model, pool, threads))
     return best.model if ranks.leads else None
 

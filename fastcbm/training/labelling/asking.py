@@ -1,7 +1,6 @@
 """The stage in which a language model labels texts: first at random, and then in rounds."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -12,10 +11,8 @@ from fastcbm.branches.probe import (
     Vectors,
     cross_validated,
     fit_probe,
-    name_vectors,
     probe_outputs,
 )
-from fastcbm.data.audit import check_learnable
 from fastcbm.data.objective import Objective
 from fastcbm.data.split import Fold, Split, stratified_folds
 from fastcbm.data.targets import Numbers, Targets
@@ -31,7 +28,8 @@ from fastcbm.teachers.prompt import Question
 from fastcbm.text.batch import Indices
 from fastcbm.training.calibration import Part, calibrate
 from fastcbm.training.labelling.pool import MOST_TEXTS, TEXT_CHARACTERS
-from fastcbm.training.labelling.vectors import VectorSpace, encoder_vectors, in_parts
+from fastcbm.training.labelling.teacher import check_answers
+from fastcbm.training.labelling.vectors import VectorSpace, encoder_vectors
 from fastcbm.training.picking import most_useful, uncertainty
 from fastcbm.training.plan import Plan
 from fastcbm.training.reading import AGAINST_TEACHER, Rows, TrainingData
@@ -67,12 +65,11 @@ class _Picker:
         self, rows: Rows, pool: list[str], plan: Plan, threads: int, progress: Progress
     ) -> None:
         labelled = np.sort(rows.train[:_JUDGED_ROWS])
-        embed = encoder_vectors(plan.labelling_encoder(), rows.corpus.rules, threads)
-        embed = embed and partial(in_parts, embed, "Encoding the texts", progress)
+        embed = encoder_vectors(plan.labelling_encoder(), rows.corpus.rules, threads, progress)
         texts = [*rows.corpus.starts(labelled, TEXT_CHARACTERS), *pool]
-        space = VectorSpace(texts, embed, rows.corpus.rules, threads)
         meanings = plan.classes.of(rows.targets.labels).meanings
-        self._names = name_vectors(meanings, space.of) if meanings and embed else None
+        space = VectorSpace(texts, embed, meanings, rows.corpus.rules, threads)
+        self._names = space.names
         self._own = RowVectors(labelled, space.values[: len(labelled)])
         self._x, self._targets = space.values[len(labelled) :], rows.targets
         strata, digests = rows.targets.strata()[labelled], rows.corpus.digests[labelled]
@@ -89,7 +86,10 @@ class _Picker:
 
     def answers_harm(self) -> bool:
         """Tell whether the user's own rows are predicted worse with the answers than without."""
-        if not self._folds:
+        targets = self._targets
+        # The answers rightly take some probability for classes that those rows happen to lack.
+        lacking = (targets.label_counts(self._own.rows) == 0) & (targets.task == "classification")
+        if not self._folds or (targets.task == "classification" and np.sum(~lacking) < 2):
             return False
         objective, validated = self._objective, sum(len(fold.valid) for fold in self._folds)
         split = Split(self._own.rows, self._folds, np.arange(validated))
@@ -99,6 +99,7 @@ class _Picker:
                 return fit_probe(self._vectors, objective, np.append(train, more), self._names)
 
             outputs = cross_validated(fit, self._vectors, objective, split)
+            outputs.values[:, np.flatnonzero(lacking)] = outputs.values.min() - 30
             return calibrate(objective, split, HeldOut(Part("probe"), outputs, False)).loss
 
         return split.shows_better(loss(self._answered[:0]), loss(self._answered), _HARM_NATS)
@@ -170,14 +171,16 @@ def asked(
         return rows, pool
 
     first, aside = len(rows.corpus), np.count_nonzero(usable[:random])
+    own_classes = np.count_nonzero(rows.targets.label_counts(rows.train))
     rows = rows.with_answers(texts, answers[usable] - offset, rng)
     rows = replace(rows, answered=len(texts))
-    # The random answers validate, unless the user's own labels give more validation rows.
-    if sources.valid is None and len(rows.valid) < aside < len(texts):
+    # The random answers validate, unless the user's own labels give more rows and every class.
+    covers = own_classes == np.count_nonzero(rows.targets.label_counts(rows.train))
+    if not rows.valid_given and len(rows.valid) * covers < aside < len(texts):
         valid = first + np.arange(aside)
         train = rng.permutation(np.setdiff1d(np.arange(len(rows.corpus)), valid))
         rows = replace(rows, train=train, valid=valid, judge=AGAINST_TEACHER)
-    check_learnable(rows.targets, rows.train, len(rows.train))
+    check_answers(rows)
     return rows, [pool[at] for at in np.setdiff1d(np.arange(len(pool)), places)]
 
 

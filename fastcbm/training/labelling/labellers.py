@@ -15,13 +15,11 @@ from fastcbm.branches.probe import (
     Vectors,
     cross_validated,
     fit_probe,
-    name_vectors,
     probe_outputs,
 )
 from fastcbm.config import RunSettings
 from fastcbm.data.class_list import Meanings
-from fastcbm.data.corpus import Corpus
-from fastcbm.data.objective import Objective
+from fastcbm.data.targets import Numbers, Targets
 from fastcbm.progress import Progress
 from fastcbm.runtime.engine import Engine
 from fastcbm.runtime.model import Model
@@ -32,6 +30,7 @@ from fastcbm.training.calibration import Part
 from fastcbm.training.labelling.pool import MOST_TEXTS, TEXT_CHARACTERS
 from fastcbm.training.labelling.self_training import SelfTraining, probe_of_names, smoothed
 from fastcbm.training.labelling.vectors import Embed, VectorSpace, in_parts
+from fastcbm.training.reading import Rows
 
 FIRST_MODEL = "a model of the labelled texts"
 
@@ -62,6 +61,8 @@ class Labeller:
     of_pool: Callable[[], Floats]
     """It gives the logits for the unlabelled texts, so one that is dropped costs no more."""
     is_teacher: bool = False
+    of_texts: Embed | None = None
+    """A classifier also gives its own logits for any texts."""
 
     def calibrated(self, job: FitJob) -> Self:
         """Return it on the scale that a blend expects of its parts."""
@@ -109,10 +110,9 @@ def probe_labeller(name: str, embed: Embed | None, job: FitJob, pool: Sequence[s
     objective, split, learnt = job.objective, job.split, _learnt_rows(job)
     rows = np.union1d(job.corpus.originals(learnt[:MOST_TEXTS]), split.valid)
     texts = [*pool[:MOST_TEXTS], *job.corpus.starts(rows, TEXT_CHARACTERS)]
-    space = VectorSpace(texts, embed, job.corpus.rules, job.threads)
+    space = VectorSpace(texts, embed, job.meanings, job.corpus.rules, job.threads)
     x, of_rows = np.split(smoothed(space.values), [-len(rows)])
-    vectors = RowVectors(rows, of_rows)
-    names = name_vectors(job.meanings, space.of) if job.meanings and embed else None
+    vectors, names = RowVectors(rows, of_rows), space.names
     job.progress.stage("Self-training")
 
     def judged(fit: Callable[[Indices], Probe]) -> _Judged:
@@ -156,38 +156,37 @@ def _applied(
 
 
 def logits_of_names(
-    meanings: Meanings, embed: Embed, pool: Sequence[str], corpus: Corpus, threads: int
+    meanings: Meanings, embed: Embed, pool: Sequence[str], rows: Rows, known: Indices, threads: int
 ) -> Floats:
-    """Label the `pool` by self-training that starts from the classes' `meanings` alone."""
-    space = VectorSpace(pool[:MOST_TEXTS], embed, corpus.rules, threads)
-    x = smoothed(space.values)
-    start = probe_of_names(x, name_vectors(meanings, space.of))
-    probe = SelfTraining(x)(start, x[:0], np.zeros((0, len(meanings)), np.float32))
+    """Label the `pool` by self-training, from the classes' `meanings` and any `known` rows."""
+    known, first = rows.corpus.originals(known[:MOST_TEXTS]), pool[:MOST_TEXTS]
+    texts = [*first, *rows.corpus.starts(known, TEXT_CHARACTERS)]
+    space = VectorSpace(texts, embed, meanings, rows.corpus.rules, threads)
+    x, of_known = np.split(smoothed(space.values), [len(first)])
+    labels = rows.targets.soft(known).astype(np.float32)
+    assert space.names is not None
+    probe = SelfTraining(x)(probe_of_names(x, space.names, of_known, labels), of_known, labels)
     return _applied(probe.of, space, x, pool)
 
 
 def classifier_logits(
-    teacher: ClassifierTeacher,
-    corpus: Corpus,
-    objective: Objective,
-    train: Indices,
-    seed: int,
-    progress: Progress,
+    teacher: ClassifierTeacher, targets: Targets, job: FitJob | None, progress: Progress
 ) -> Embed:
-    """Return what gives the `teacher`'s logits. One with other outputs is fine-tuned on `train`."""
-    columns = teacher.columns_for(objective.task, objective.targets.labels, bool(len(train)))
-    if columns is None:
+    """Return what gives the `teacher`'s logits. One with other outputs learns the `job` first."""
+    columns = teacher.columns_for(targets.task, targets.labels, bool(job))
+    scale, shift = 1.0, -targets.offset if isinstance(targets, Numbers) else 0.0
+    if columns is None and job:
         if teacher.has_head:
             progress.note(
                 f"The outputs of {teacher.source} ({', '.join(teacher.labels[:10])}) are not "
                 "those of the data, so it is fine-tuned first."
             )
-        fine_tune(teacher, corpus, objective, train, seed, progress)
+        objective, train = job.objective, job.split.folds[0].train
+        fine_tune(teacher, job.corpus, objective, train, job.settings.seed, progress)
+        scale, shift = objective.spread, objective.centre
 
     def logits_of(texts: Sequence[str]) -> Floats:
         logits = teacher.outputs(texts)["logits"]
-        if columns is None:
-            return (logits * objective.spread + objective.centre).astype(np.float32)
-        return (logits[:, columns] - objective.offset).astype(np.float32)
+        return (logits[:, columns or slice(None)] * scale + shift).astype(np.float32)
 
     return partial(in_parts, logits_of, "Asking the teacher", progress)

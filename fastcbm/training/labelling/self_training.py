@@ -10,7 +10,7 @@ from scipy.linalg import solve
 from scipy.sparse import csr_array
 
 from fastcbm.branches.network.familiarity import unit
-from fastcbm.branches.probe import Probe, Vectors
+from fastcbm.branches.probe import NAME_TEXTS, Probe, Vectors
 from fastcbm.probabilities import softmax
 
 ROUNDS = 7
@@ -40,14 +40,15 @@ def smoothed(x: Vectors) -> Vectors:
     return x / (x.var(axis=0).sum() ** 0.5 or 1)
 
 
-def probe_of_names(x: Vectors, names: Vectors) -> Probe:
-    """Place the classes by their `names` alone, among texts with the centred vectors `x`.
+def probe_of_names(x: Vectors, names: Vectors, known: Vectors, labels: Vectors) -> Probe:
+    """Place the classes among the centred vectors `x`, by `names` and the `labels` of any `known`.
 
     The mean of all texts lies in the commonest class. That of each name's nearest texts does not.
     """
     count = min(len(x) - 1, max(3, int(TYPICAL_SHARE * len(x) / len(names))))
     nearest = np.argpartition(-x @ names.T.astype(x.dtype), count, axis=0)[:count]
     means = NAME_LENGTH * names + x[nearest].mean(axis=(0, 1))
+    means = (NAME_TEXTS * means + labels.T @ known) / (NAME_TEXTS + labels.sum(axis=0)[:, None])
     return _with_lead(Probe(means, -np.square(means).sum(axis=1) / 2, means), x, USUAL_LEAD)
 
 

@@ -1,36 +1,55 @@
 """Loads a run's teacher, and checks that the run has something to learn from."""
 
+import numpy as np
+
 from fastcbm.errors import InputError
 from fastcbm.nn.ranks import Ranks
 from fastcbm.progress import Progress
 from fastcbm.records.labels import label_name
 from fastcbm.teachers.classifier import ClassifierTeacher
+from fastcbm.teachers.sentence_encoder import is_sentence_encoder
 from fastcbm.training.plan import Plan
-from fastcbm.training.reading import TrainingData
+from fastcbm.training.reading import Rows, TrainingData
 
 
-def load_teacher(
-    sources: TrainingData, plan: Plan, ranks: Ranks, progress: Progress
-) -> ClassifierTeacher | None:
+def load_teacher(plan: Plan, ranks: Ranks, progress: Progress) -> ClassifierTeacher | None:
     """Load the Hugging Face model that the `plan` names as its teacher, if any."""
-    settings, teacher = plan.settings, None
-    if settings.teacher and sources.unlabelled is None and sources.labelled is None:
-        raise InputError("`teacher` needs texts: labelled data, `unlabelled`, or both.")
-    if settings.teacher_url:
-        if ranks.count > 1:
-            raise InputError(
-                "Under torchrun, every process would pay for the same answers. "
-                "Get them in one process with `save_labels`, and train on that file."
-            )
-        if sources.labelled is None and not plan.classes.labels:
-            raise InputError("The teacher needs `classes` to choose from, or some labelled texts.")
+    settings = plan.settings
+    if settings.teacher_url and ranks.count > 1:
+        raise InputError(
+            "Under torchrun, every process would pay for the same answers. "
+            "Get them in one process with `save_labels`, and train on that file."
+        )
+    if settings.teacher_url or not settings.teacher:
         return None
-    if settings.teacher:
-        progress.stage("Loading the teacher")
-        teacher = ClassifierTeacher(settings.teacher, ranks.device)
-    if sources.labelled is None:
+    progress.stage("Loading the teacher")
+    return ClassifierTeacher(settings.teacher, ranks.device)
+
+
+def is_frozen(teacher: ClassifierTeacher | None) -> bool:
+    """Tell whether the `teacher` is an encoder, whose vectors can teach as they are."""
+    return bool(teacher and not teacher.has_head and is_sentence_encoder(teacher.config))
+
+
+def check_sources(sources: TrainingData, plan: Plan, teacher: ClassifierTeacher | None) -> None:
+    """Raise InputError if nothing in a run could give its texts their labels."""
+    if sources.labelled is not None:
+        return
+    if plan.settings.teacher and sources.unlabelled is None:
+        raise InputError("`teacher` needs texts: labelled data, `unlabelled`, or both.")
+    if not plan.settings.teacher_url:
         _check_without_labels(plan, teacher)
-    return teacher
+    elif not (plan.classes.labels or (plan.init and plan.init.labels)):
+        raise InputError("The teacher needs `classes` to choose from, or some labelled texts.")
+
+
+def check_answers(rows: Rows) -> None:
+    """Raise InputError if a teacher has given all the training `rows` one label."""
+    if np.ptp(rows.targets.signatures()[rows.train]) == 0:
+        raise InputError(
+            "The teacher gave every text the same label, so there is nothing to learn. "
+            "Check that it suits the texts, or give more of them."
+        )
 
 
 def _check_without_labels(plan: Plan, teacher: ClassifierTeacher | None) -> None:
@@ -50,6 +69,8 @@ def _check_without_labels(plan: Plan, teacher: ClassifierTeacher | None) -> None
         raise InputError(
             "No text has a label. Name the `classes`, or a `teacher` that is a classifier."
         )
+    elif plan.init:
+        raise InputError("Class names would overrule what `init` has learnt. Give labelled texts.")
     elif plan.task not in ("auto", "classification"):
         raise InputError(
             f"Names alone cannot teach {plan.task}. "

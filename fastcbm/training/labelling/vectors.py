@@ -12,8 +12,10 @@ from fastcbm.branches.network.encoder import Encoder
 from fastcbm.branches.network.familiarity import unit
 from fastcbm.branches.network.scorer import NetworkScorer
 from fastcbm.branches.ngram.features import Keys
+from fastcbm.branches.probe import name_vectors
 from fastcbm.config import RunSettings
-from fastcbm.progress import Progress
+from fastcbm.data.class_list import Meanings
+from fastcbm.progress import SILENT, Progress
 from fastcbm.text.batch import Floats, Indices
 from fastcbm.text.tokenizer import Tokenizer, TokenRules
 
@@ -21,10 +23,12 @@ Embed = Callable[[Sequence[str]], Floats]
 
 TOPICS, TOPICS_LENGTH = 96, 0.5  # The width of the words' part, and its length beside the other.
 _TOPICS_ALONE, _MOST_TERMS, _POWER_STEPS = 384, 1 << 16, 2
-_TOPIC_CHARACTERS, _TEXTS_AT_ONCE = 2000, 1024
+_TOPIC_TEXTS, _TOPIC_CHARACTERS, _TEXTS_AT_ONCE = 25_000, 2000, 1024
 
 
-def encoder_vectors(encoder: Encoder | None, rules: TokenRules, threads: int) -> Embed | None:
+def encoder_vectors(
+    encoder: Encoder | None, rules: TokenRules, threads: int, progress: Progress
+) -> Embed | None:
     """Return what gives the `encoder`'s vectors, in which distances are its teachers'."""
     if not (encoder and encoder.networks):
         return None
@@ -33,7 +37,11 @@ def encoder_vectors(encoder: Encoder | None, rules: TokenRules, threads: int) ->
     weights = network.weights | {"embeddings": encoder.embeddings}
     settings = RunSettings(cpu.fast_precisions()[0], threads, "cpu", cache_megabytes=64)
     scorer, metric = NetworkScorer(network.config, tokenizer, weights, settings), network.metric
-    return lambda texts: scorer.features(tokenizer.encode(texts, threads)) @ metric.T
+
+    def embed(texts: Sequence[str]) -> Floats:
+        return scorer.features(tokenizer.encode(texts, threads)) @ metric.T
+
+    return partial(in_parts, embed, "Encoding the texts", progress)
 
 
 def in_parts(embed: Embed, stage: str, progress: Progress, texts: Sequence[str]) -> Floats:
@@ -87,18 +95,26 @@ def _terms(splitter: _C.Splitter, threads: int, texts: Sequence[str]) -> tuple[K
 
 
 class VectorSpace:
-    """Joins the vectors of `embed`, if any, with the `Topics` of the `texts`.
+    """Joins the vectors of `embed`, if any, with the `Topics` of the first `texts`.
 
     Attributes
     ----------
     values : ndarray
         The vectors of the `texts`. They are centred, and their mean squared length is 1.
+    names : ndarray or None
+        The direction of each class, if there are `meanings` and an `embed` to read them.
     """
 
     def __init__(
-        self, texts: Sequence[str], embed: Embed | None, rules: TokenRules, threads: int
+        self,
+        texts: Sequence[str],
+        embed: Embed | None,
+        meanings: Meanings | None,
+        rules: TokenRules,
+        threads: int,
     ) -> None:
-        topics = Topics(texts, rules, TOPICS if embed else _TOPICS_ALONE, threads)
+        found = Topics(texts[:_TOPIC_TEXTS], rules, TOPICS if embed else _TOPICS_ALONE, threads)
+        topics = partial(in_parts, found, "", SILENT)
         self._embeds: list[Embed] = [embed, topics] if embed else [topics]
         parts = [one(texts) for one in self._embeds]
         lengths = unit(np.array([[1, TOPICS_LENGTH][: len(parts)]]))[0]
@@ -106,6 +122,7 @@ class VectorSpace:
         self._scale = np.repeat(scales, [part.shape[1] for part in parts]).astype(np.float32)
         self._mean = np.hstack([part.mean(axis=0) for part in parts])
         self.values: Floats = (np.hstack(parts) - self._mean) * self._scale
+        self.names = name_vectors(meanings, self.of) if meanings and embed else None
 
     def of(self, texts: Sequence[str]) -> Floats:
         """Return the vectors of other `texts`."""
