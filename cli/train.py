@@ -52,7 +52,10 @@ def train(
     valid: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE", help="Validation records.", show_default="held out of the data"
+            metavar="FILE",
+            help="Validation records.",
+            show_default="held out of the data",
+            rich_help_panel=TrainSettings.panel,
         ),
     ] = None,
     reading: ReadSettings,

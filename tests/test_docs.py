@@ -79,7 +79,9 @@ def test_the_commands_run(line, science_model, example, tmp_path, monkeypatch, c
     for word in inputs:
         if re.search(r"\.(jsonl|csv|xlsx)|/$", word):
             Path(word).parent.joinpath(word * word.endswith("/")).mkdir(exist_ok=True)
-            files.save(word + "a.jsonl" * word.endswith("/"), rows[::3])
+            files.save(
+                word + "a.jsonl" * word.endswith("/"), rows[:: 1 if "--classes" in words else 3]
+            )
     words = [files.save("piped.jsonl", rows) if word == "-" else word for word in words]
     if name == "train":
         words += ["--arch", "ngram"]

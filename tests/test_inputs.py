@@ -23,13 +23,13 @@ ROWS = [{"text": text, "label": label} for text, label in zip(TEXTS, LABELS, str
 def test_a_change_during_the_reading_stops_the_command(command, monkeypatch, name, words):
     command(f"train {save('rows.jsonl', ROWS)} --arch ngram")
     save(name, ROWS)
-    fill = reader._Cleaner.fill
+    fill = reader._Cleaner.filled
 
     def shorten_and_fill(cleaner, labelled):
         os.truncate(name, 100)
-        fill(cleaner, labelled)
+        return fill(cleaner, labelled)
 
-    monkeypatch.setattr(reader._Cleaner, "fill", shorten_and_fill)
+    monkeypatch.setattr(reader._Cleaner, "filled", shorten_and_fill)
     assert f"{name} changed during the run" in command(f"{words} {name}", 2).err
     assert not Path("new.fcbm").exists()
 

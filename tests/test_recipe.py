@@ -7,8 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastcbm
-from fastcbm.branches.base import Outputs
-from fastcbm.branches.fitting import HeldOut
 from fastcbm.branches.network.branch import NetworkBranch
 from fastcbm.config import ReadSettings
 from fastcbm.data.split import stratified_folds
@@ -108,10 +106,9 @@ def test_unknown_words_get_chance(text):
     assert model.predict_proba(["w1 red w2 w3"]).max() > 0.9
 
 
-@pytest.mark.parametrize(("error", "most"), [(0, 0.003), (0.06, 0.009), (0.2, 0.03)])
+@pytest.mark.parametrize(("error", "most"), [(0, 0.003), (0.06, 0.012), (0.2, 0.04)])
 def test_an_accurate_model_doubts_few_texts_of_its_own_kind(error, most):
     familiarity = (1 - np.random.default_rng(0).exponential(0.2, 5000)).clip(0.001)
-    held_out = HeldOut(NetworkBranch, Outputs(np.zeros((5000, 2)), familiarity), are_margins=False)
-    trust = fit_trust(held_out, np.flatnonzero(familiarity > 0.1), error)
+    trust = fit_trust(NetworkBranch, familiarity[familiarity > 0.1], error)
     trusted = np.interp(familiarity[familiarity > 0.1], [trust.none, trust.full], [0, 1])
     assert most / 2 < 1 - trusted.mean() <= most

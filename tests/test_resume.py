@@ -99,10 +99,26 @@ def test_a_run_stopped_in_a_later_stage_resumes_to_the_same_bytes(tiny, tmp_path
                 os.kill(os.getpid(), signal.SIGINT)
 
     # The encoder does not know that these words go together, so fine-tuning helps.
-    words = np.random.default_rng(0).choice(["red", "green", "blue", "pink"], 80)
-    texts = [f"{word} thing {n}" for n, word in enumerate(words)]
-    rows = [(text, int(word in ("red", "blue"))) for text, word in zip(texts, words, strict=True)]
-    given = {"size": "small", "epochs": 2} if encoder == "auto" else tiny
+    words = [
+        "red",
+        "green",
+        "blue",
+        "pink",
+        "cat",
+        "dog",
+        "car",
+        "bus",
+        "tea",
+        "milk",
+        "rain",
+        "snow",
+        "oak",
+        "pine",
+        "gold",
+        "iron",
+    ] * 8
+    rows = [(f"{word} thing {n}", 1 - n % 2) for n, word in enumerate(words)]
+    given = {"size": "small", "epochs": 4} if encoder == "auto" else tiny
     settings = TrainSettings(**given), RunSettings(threads=1)
 
     def trained(name, progress):

@@ -181,7 +181,7 @@ def test_a_pipe_and_bad_records(run, tmp_path):
         ("a.csv -o out.csv --count 0", "--count must be at least 1"),
         ("a.csv -o out.csv --text-field body", 'no column "body"'),
         ("a.csv -o out.csv --label-field id", "nearly each has its own"),
-        ("a.csv --task regression --classes a,b", "no classes"),
+        ("a.csv --task regression --classes a,b", "Regression has"),
         ("scored.csv -o out.csv", "--prefix"),
         ("old.csv -o out.csv", "is a review"),
         ("empty.csv -o out.csv", "nothing to review"),

@@ -219,7 +219,7 @@ def test_a_model_that_rounding_sways_is_not_run_in_int8(model_path, example):
     def changed_in_int8(model):
         with ExitStack() as files:
             texts = corpus.Corpus(files, None, NO_CLEANING, 1)
-            texts.add_unlabelled(example[0], np.arange(0))
+            texts.extend(example[0])
             rows = np.arange(len(texts))
             return measure_changed_labels(model, texts, Split(rows, [Fold(rows, rows)], rows), 2)[
                 "int8"

@@ -121,8 +121,8 @@ def test_the_variance_explained_is_that_of_the_true_numbers(example):
     model = fastcbm.Classifier(arch="ngram", task="regression")
     model.fit(texts[::5], numbers[::5], valid=(texts[1::5], numbers[1::5]), unlabelled=texts)
     assert model.model.training.unlabelled_texts
-    true = model.score(texts[1::5], numbers[1::5])
-    assert model.model.training.valid_score == pytest.approx(true, abs=0.03)
+    error = np.mean((model.predict(texts[1::5]) - numbers[1::5]) ** 2)
+    assert model.model.training.valid_score == pytest.approx(1 - error / np.var(numbers[::5]))
 
 
 def test_an_empty_text_among_blank_rows_is_skipped(example):

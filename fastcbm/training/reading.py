@@ -202,7 +202,7 @@ def read_rows(
 
     targets = collector.targets()
     _check_listed(targets, plan)
-    train, valid = rng.permutation(count), count + rng.permutation(len(corpus) - count)
+    train, valid = np.arange(count), np.arange(count, len(corpus))
     rows = Rows(
         corpus,
         targets,
@@ -214,6 +214,8 @@ def read_rows(
     )
     if count and sources.valid is None:
         rows = rows.with_held_out(0, plan, rng)
+    else:
+        rows = replace(rows, train=rng.permutation(train), valid=rng.permutation(valid))
     if count:
         if len(plan.classes.labels) < 2 and not plan.settings.teacher_url:  # Those bring labels.
             check_learnable(targets, rows.train, count)

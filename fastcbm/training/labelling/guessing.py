@@ -45,6 +45,7 @@ LEAST_TEXTS, LEAST_PER_LABELLED = 100, 0.25  # Fewer unlabelled texts add only n
 LEAST_TO_HOLD_OUT = 1000
 # With this many rows a class, a few classes that have none are just rare.
 _AMPLE_ROWS, _FEW_CLASSES = 20, 0.1
+_WEAK_NATS = 5.0  # A labeller is weak if its validation loss is so far above the first model's.
 # A classifier is sure of nearly everything. Softened, its outputs also say which mistakes are near.
 TEACHER_TEMPERATURE = 2.0
 GUESS_TEMPERATURE = 0.4  # A model that learns surer labels than the guesses can improve on them.
@@ -219,15 +220,17 @@ class Guessing:
             yield Labeller(name, held_out, partial(logits_of, self.pool), True, logits_of)
 
     def _helpful(self, labellers: list[Labeller], job: FitJob) -> tuple[list[Labeller], Blend]:
-        """Drop each labeller but the first, if the others are better without it."""
+        """Drop a labeller that does harm, and a weak one that does not show that it helps."""
 
         def blended(some: list[Labeller]) -> tuple[Blend, float]:
             return fit_blend(job.objective, job.split, [one.part for one in some])
 
         kept, (blend, loss) = labellers, blended(labellers)
+        first_loss = blended(labellers[:1])[1]
         for labeller in labellers[1:]:
+            is_weak = job.split.shows_better(first_loss, blended([labeller])[1], _WEAK_NATS)
             without, their_loss = blended(others := [x for x in kept if x is not labeller])
-            if job.split.shows_better(their_loss, loss):
+            if job.split.shows_better(their_loss, loss, 0 if is_weak else 1):
                 kept, blend, loss = others, without, their_loss
                 say = self.progress.note if labeller.is_teacher else self.progress.report
                 say(f"Left out {labeller.name}: it did not help in validation.")
