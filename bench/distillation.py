@@ -15,7 +15,7 @@ from accuracy import read
 
 import fastcbm
 from fastcbm.config import TrainSettings
-from fastcbm.training import distillation
+from fastcbm.training import run
 
 TEACHERS = {
     "sst2": "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
@@ -47,13 +47,13 @@ def main() -> None:
     )
     corpus, teachers = unlabelled(options.data, options.set), []
 
-    load_teacher = distillation.load_teacher
+    load_teacher = run.load_teacher
 
     def keeping_the_teacher(*arguments):
         teachers.append(load_teacher(*arguments))
         return teachers[-1]
 
-    distillation.load_teacher = keeping_the_teacher
+    run.load_teacher = keeping_the_teacher
     print(
         f"{len(corpus):,} unlabelled texts\n| Seed | Alone | Distilled | Teacher "
         "|\n|---|---|---|---|"
@@ -66,7 +66,7 @@ def main() -> None:
             "epochs": options.epochs,
         }
         alone = fastcbm.Classifier(**settings).fit(*training)
-        pupil = fastcbm.Classifier(**settings, teacher=TEACHERS[options.set])
+        pupil = fastcbm.Classifier(**settings, teacher=TEACHERS[options.set], budget=len(corpus))
         pupil.fit(*training, unlabelled=corpus)
         # Both teachers give their outputs in the order of our sorted labels.
         taught = pupil.classes_[teachers[-1].outputs(texts)["logits"].argmax(axis=1)]

@@ -1,14 +1,15 @@
 """A training run, stage by stage: in memory, or to a file with checkpoints."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from fastcbm.branches import branches_of
-from fastcbm.branches.fitting import FitJob
+from fastcbm.branches.fitting import FitJob, Steps
 from fastcbm.config import RunSettings, TrainSettings
 from fastcbm.data.corpus import Corpus
 from fastcbm.errors import Interrupted
@@ -27,8 +28,10 @@ from fastcbm.training.labelling.labellers import Fit
 from fastcbm.training.labelling.overview import class_overview
 from fastcbm.training.labelling.pool import Pool
 from fastcbm.training.labelling.teacher import check_sources, is_frozen, load_teacher
-from fastcbm.training.plan import inherited_from, plan_of, suited_to
-from fastcbm.training.reading import AGAINST_GUESSES, Rows, TrainingData
+from fastcbm.training.plan import Plan, inherited_from, plan_of, suited_to
+from fastcbm.training.reading import AGAINST_GUESSES, Guessed, Rows, TrainingData
+
+_GUESS_EPOCHS, _MANY_GUESSES = 2, 5000  # Fewer guessed rows get one more epoch.
 
 
 def train(
@@ -139,31 +142,8 @@ def _run(
     identity = fingerprint(plan, rows, pool, identity)
     if checkpoints and not checkpoints.begin(identity, _fingerprint_of, ranks, progress):
         return None
-
-    def fit(rows: Rows, holds_out: bool = True) -> Fit:
-        """Fit each branch, weigh them against each other, and measure the faster settings."""
-        split = reading.final_split(rows, plan, holds_out, rng, progress)
-        objective = rows.objective(plan, split.train)
-        is_guessed = rows.judge == AGAINST_GUESSES and plan.fine_tunes and not teacher
-        job = FitJob(
-            settings=_briefer(plan.settings, len(corpus)) if is_guessed else plan.settings,
-            corpus=corpus,
-            objective=objective,
-            split=split,
-            meanings=plan.classes.of(rows.targets.labels).meanings,
-            inherited=inherited_from(plan.init, objective) if plan.init else None,
-            encoder=plan.encoder,
-            fine_tunes=plan.fine_tunes,
-            self_taught=is_guessed and not has_labels,
-            rng=rng,
-            threads=threads,
-            ranks=ranks,
-            progress=progress,
-            run=checkpoints.run if checkpoints else run_to_end,
-            calibrate=partial(calibrate, objective, split),
-        )
-        fitted = {kind.name: kind.fit(job) for kind in branches_of(plan.arch)}
-        return Fit(job, fitted, finished_model(job, fitted, plan, rows, sources, identity))
+    run = checkpoints.run if checkpoints else run_to_end
+    fit = _Fitter(plan, sources, identity, threads, ranks, rng, progress, run).fit
 
     # Learn the labelled rows. Then guess the others' labels, and learn all, if that is better.
     best = fit(rows, guessing.holds_out) if has_labels else fit(guessing.without_first_model(rows))
@@ -175,9 +155,46 @@ def _run(
     return best.model if ranks.leads else None
 
 
-def _briefer(settings: TrainSettings, rows: int) -> TrainSettings:
-    """The encoder's own guesses hold little that it does not know, so a few epochs learn them."""
-    return replace(settings, epochs=min(settings.epochs, 2 if rows >= 5000 else 3))
+@dataclass(frozen=True)
+class _Fitter:
+    plan: Plan
+    sources: TrainingData
+    fingerprint: str
+    threads: int
+    ranks: Ranks
+    rng: np.random.Generator
+    progress: Progress
+    run: Callable[[Steps], None]
+
+    def fit(self, rows: Rows, holds_out: bool = True) -> Fit:
+        """Fit each branch, weigh them against each other, and measure the faster settings."""
+        plan, settings = self.plan, self.plan.settings
+        split = reading.final_split(rows, plan, holds_out, self.rng, self.progress)
+        objective, guessed = rows.objective(plan, split.train), rows.guessed or Guessed([])
+        # The encoder's own guesses hold little that it does not know, so a few epochs learn them.
+        if is_own := plan.fine_tunes and rows.judge == AGAINST_GUESSES and not guessed.by_teacher:
+            epochs = _GUESS_EPOCHS + (len(split.train) < _MANY_GUESSES)
+            settings = replace(settings, epochs=min(settings.epochs, epochs))
+        job = FitJob(
+            settings=settings,
+            corpus=rows.corpus,
+            objective=objective,
+            split=split,
+            meanings=plan.classes.of(rows.targets.labels).meanings,
+            inherited=inherited_from(plan.init, objective) if plan.init else None,
+            encoder=plan.encoder,
+            fine_tunes=plan.fine_tunes,
+            self_taught=is_own and guessed.first_score is None,
+            rng=self.rng,
+            threads=self.threads,
+            ranks=self.ranks,
+            progress=self.progress,
+            run=self.run,
+            calibrate=partial(calibrate, objective, split),
+        )
+        fitted = {kind.name: kind.fit(job) for kind in branches_of(plan.arch)}
+        model = finished_model(job, fitted, plan, rows, self.sources, self.fingerprint)
+        return Fit(job, fitted, model)
 
 
 def _fingerprint_of(path: Path) -> str:

@@ -48,7 +48,7 @@ _AMPLE_ROWS, _FEW_CLASSES = 20, 0.1
 _WEAK_NATS = 5.0  # A labeller is weak if its validation loss is so far above the first model's.
 # A classifier is sure of nearly everything. Softened, its outputs also say which mistakes are near.
 TEACHER_TEMPERATURE = 2.0
-GUESS_TEMPERATURE = 0.4  # A model that learns surer labels than the guesses can improve on them.
+GUESS_TEMPERATURE = 0.4  # A model that learns surer labels than a probe's can improve on them.
 TEACHER_SHARE = 0.5  # This is its share of the target of a training row that has a label too.
 
 
@@ -189,7 +189,8 @@ class Guessing:
             return rows
         logits = blend.of({one.name: as_outputs(one.of_pool()) for one in kept})
         thresholds = validate(job.objective, held_out, job.split.valid)[1]
-        return self._added(rows, logits, guessed, thresholds)
+        temperature = 1 if kept[-1].of_texts else GUESS_TEMPERATURE
+        return self._added(rows, logits, guessed, thresholds, temperature)
 
     def better(self, first: Fit, last: Fit) -> Fit:
         """Return the `last` model, unless validation on the same rows speaks for the `first`."""
