@@ -10,10 +10,10 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 import typer
-from fastcbm.cli.application import application
 
 from fastcbm import config
-from fastcbm.config.option import Settings, kind_of, option_of
+from fastcbm.cli.application import application
+from fastcbm.config.option import kind_of, option_of
 
 PUBLIC = """
     Classifier load review errors.FastcbmError errors.InputError
@@ -24,6 +24,15 @@ PUBLIC = """
     evaluation.metrics.evaluate evaluation.report.evaluate_to_report export.export_onnx
     nn.MultiscaleConv nn.MixAttention
 """.split()  # noqa: SIM905
+GROUPS = (
+    config.TrainSettings,
+    config.AugmentSettings,
+    config.RunSettings,
+    config.AnswerSettings,
+    config.ReadSettings,
+    config.NetworkConfig,
+    config.PretrainSettings,
+)
 GENERATED = "<!-- make_reference.py writes this page. Change the code, and run it again. -->"
 
 
@@ -53,9 +62,7 @@ def options_page():
         "\nwhat to do with them.",
     ]
     declared = set()
-    groups = [group for group in Settings.__subclasses__() if group.__module__ == config.__name__]
-    groups.sort(key=lambda group: group is not config.PretrainSettings)  # Few readers need it.
-    for group in reversed(groups):
+    for group in GROUPS:
         rows = []
         for setting in fields(group):
             details, kind = option_of(setting), kind_of(setting.type)

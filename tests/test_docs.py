@@ -9,9 +9,9 @@ from pathlib import Path
 import files
 import pytest
 import typer
-from fastcbm.cli.application import application
 
 import fastcbm
+from fastcbm.cli.application import application
 from fastcbm.export import export_onnx
 
 ROOT = Path(__file__).parents[1]

@@ -9,10 +9,10 @@ import sys
 
 import pytest
 import typer
-from fastcbm.cli.application import application
 from typer.testing import CliRunner
 
 import fastcbm
+from fastcbm.cli.application import application
 from fastcbm.example import EXAMPLE_PATH
 
 COMMANDS = typer.main.get_command(application()).commands

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import typer
+from typer.testing import CliRunner
+
 from fastcbm.cli.application import application
 from fastcbm.cli.command import Command, with_options
 from fastcbm.cli.flags import with_flags
-from typer.testing import CliRunner
-
 from fastcbm.config import AnswerSettings, ReadSettings, RunSettings, TrainSettings
 from fastcbm.config.option import Settings, option
 from fastcbm.errors import InputError
