@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,18 +26,18 @@ class Splitter:
         mask_digits: bool,
     ) -> None: ...
     def split(self, text: str, /) -> list[str]: ...
-    def count_words(self, texts: tuple[str, ...], /) -> dict[str, int]:
+    def count_words(self, texts: Sequence[str], /) -> dict[str, int]:
         """Count how many texts have each word."""
-    def count_characters(self, texts: tuple[str, ...], /) -> dict[str, int]:
+    def count_characters(self, texts: Sequence[str], /) -> dict[str, int]:
         """Count how many texts have each character. One that continues a word is spelt "##c"."""
-    def digests(self, texts: tuple[str, ...], threads: int, /) -> NDArray[np.uint64]:
+    def digests(self, texts: Iterable[str], threads: int, /) -> NDArray[np.uint64]:
         """Hash each text's words. A text that has none gets 0."""
 
 class Vocabulary:
     def __init__(self, lines: str, unknown: int, wordpiece: bool) -> None: ...
 
 def encode(
-    splitter: Splitter, vocabulary: Vocabulary, texts: tuple[str, ...], threads: int, /
+    splitter: Splitter, vocabulary: Vocabulary, texts: Iterable[str], threads: int, /
 ) -> tuple[_Rows, _Offsets]: ...
 def character_classes() -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
     """Return each code point's `Kind` of csrc/text/unicode.h, and whether it is a sign."""
@@ -47,7 +47,7 @@ _Words = tuple[NDArray[np.void], _Offsets]  # Each has a start, an end and a wei
 def weigh_words(
     splitter: Splitter,
     vocabulary: Vocabulary,
-    texts: tuple[str, ...],
+    texts: Sequence[str],
     weights: _Floats,
     offsets: _Offsets,
     threads: int,
@@ -60,7 +60,7 @@ NGRAM_BLOCK: int
 NGRAM_FEATURE_BITS: int
 
 def ngram_keys(
-    splitter: Splitter, texts: tuple[str, ...], revealing: bool, threads: int, /
+    splitter: Splitter, texts: Sequence[str], revealing: bool, threads: int, /
 ) -> tuple[NDArray[np.uint64], _Offsets]:
     """Return each text's distinct keys.
 
@@ -70,7 +70,7 @@ def ngram_keys(
 class NgramVectoriser:
     def __init__(self, keys: NDArray[np.uint64], idf: _Floats, /) -> None: ...
     def apply(
-        self, splitter: Splitter, texts: tuple[str, ...], threads: int, /
+        self, splitter: Splitter, texts: Sequence[str], threads: int, /
     ) -> tuple[_Rows, _Offsets]: ...
 
 class NgramScorer:
@@ -85,10 +85,10 @@ class NgramScorer:
         /,
     ) -> None: ...
     def apply(
-        self, splitter: Splitter, texts: tuple[str, ...], threads: int, /
+        self, splitter: Splitter, texts: Sequence[str], threads: int, /
     ) -> tuple[_Floats, _Floats]: ...
     def weigh_words(
-        self, splitter: Splitter, texts: tuple[str, ...], directions: _Floats, threads: int, /
+        self, splitter: Splitter, texts: Sequence[str], directions: _Floats, threads: int, /
     ) -> _Words: ...
 
 class Loss:

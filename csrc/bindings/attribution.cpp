@@ -32,8 +32,8 @@ class Packed {
 
 // Each word gets the sum of its tokens' weights. A text with no weights is passed over.
 py::tuple weigh_words(const text::Splitter& splitter, const text::Vocabulary& vocabulary,
-                      const py::tuple& strings, const py::array& weights, const py::array& offsets,
-                      int threads) {
+                      const py::sequence& strings, const py::array& weights,
+                      const py::array& offsets, int threads) {
   struct Buffers {
     std::u32string word;
     std::vector<int32_t> ids;

@@ -19,7 +19,7 @@ struct Buffers {
   std::vector<float> sums, attributions;
 };
 
-py::tuple ngram_keys(const Splitter& splitter, const py::tuple& strings, bool revealing,
+py::tuple ngram_keys(const Splitter& splitter, const py::sequence& strings, bool revealing,
                      int threads) {
   return Parts(strings).pack<uint64_t, Ngrams>(
       threads, [&](Ngrams& ngrams, size_t, Text text, auto& keys) {
@@ -41,7 +41,7 @@ class Vectoriser {
   Vectoriser(const py::array& keys, const py::array& idf)
       : table_(checked_table(keys, idf, feature_numbers(keys.size()).data())) {}
 
-  py::tuple apply(const Splitter& splitter, const py::tuple& strings, int threads) const {
+  py::tuple apply(const Splitter& splitter, const py::sequence& strings, int threads) const {
     return Parts(strings).pack<int32_t, Buffers>(
         threads, [&](Buffers& buffers, size_t, Text text, auto& out) {
           table_.weigh(buffers.ngrams.of(splitter, text), buffers.terms);
@@ -76,7 +76,7 @@ class Scorer {
   }
 
   // The margins, and the share of each text's words and stems that are known, or -1 if it is empty.
-  py::tuple apply(const Splitter& splitter, const py::tuple& strings, int threads) const {
+  py::tuple apply(const Splitter& splitter, const py::sequence& strings, int threads) const {
     py::array_t<float> margins({strings.size(), outputs_});
     py::array_t<float> known_shares(strings.size());
     float* const margin = margins.mutable_data();
@@ -95,7 +95,7 @@ class Scorer {
   }
 
   // Each word's part in its text's margins, taken along that text's row of `directions`.
-  py::tuple weigh_words(const Splitter& splitter, const py::tuple& strings,
+  py::tuple weigh_words(const Splitter& splitter, const py::sequence& strings,
                         const py::array& directions, int threads) const {
     const float* rows =
         input<float>(directions, "directions", {int64_t(strings.size()), int64_t(outputs_)});

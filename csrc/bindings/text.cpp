@@ -24,8 +24,8 @@ py::str to_str(std::u32string_view word) {
 
 // Calls use(index of the text, word) for every word.
 template <class Use>
-void each_word(const Splitter& splitter, const py::tuple& strings, int threads, const Use& use) {
-  Parts(strings).each<std::u32string>(threads, [&](auto& buffer, size_t, size_t index, Text text) {
+void each_word(const Splitter& splitter, const Parts& texts, int threads, const Use& use) {
+  texts.each<std::u32string>(threads, [&](auto& buffer, size_t, size_t index, Text text) {
     splitter.split(text, buffer, [&](std::u32string_view word, bool, Span) { use(index, word); });
   });
 }
@@ -36,7 +36,7 @@ Splitter make_splitter(bool lowercase, bool strip_accents, bool symbols_alone, b
   const text::SplitRules rules = {lowercase, strip_accents, symbols_alone, plain_forms,
                                   ignore_markup};
   text::Cleaning cleaning(drop_symbols, mask_digits);
-  each_word(Splitter(rules, {}), stop_words, 1,
+  each_word(Splitter(rules, {}), Parts(stop_words), 1,
             [&](size_t, std::u32string_view word) { cleaning.add_stop_word(word); });
   return Splitter(rules, std::move(cleaning));
 }
@@ -55,19 +55,19 @@ struct TextCount {
   void add(size_t text) { texts += std::exchange(last, text) != text; }
 };
 
-py::dict count_words(const Splitter& splitter, const py::tuple& strings) {
+py::dict count_words(const Splitter& splitter, const py::iterable& strings) {
   std::unordered_map<std::u32string, TextCount> counts;
   std::u32string key;
-  each_word(splitter, strings, 1,
+  each_word(splitter, Parts(strings), 1,
             [&](size_t text, std::u32string_view word) { counts[key = word].add(text); });
   py::dict result;
   for (const auto& [word, count] : counts) result[to_str(word)] = count.texts;
   return result;
 }
 
-py::dict count_characters(const Splitter& splitter, const py::tuple& strings) {
+py::dict count_characters(const Splitter& splitter, const py::iterable& strings) {
   std::unordered_map<char32_t, TextCount> counts[2];
-  each_word(splitter, strings, 1, [&](size_t text, std::u32string_view word) {
+  each_word(splitter, Parts(strings), 1, [&](size_t text, std::u32string_view word) {
     for (size_t i = 0; i < word.size(); ++i) counts[i > 0][word[i]].add(text);
   });
   py::dict result;
@@ -77,18 +77,19 @@ py::dict count_characters(const Splitter& splitter, const py::tuple& strings) {
   return result;
 }
 
-py::array_t<uint64_t> digests(const Splitter& splitter, const py::tuple& strings, int threads) {
-  py::array_t<uint64_t> result(strings.size());
+py::array_t<uint64_t> digests(const Splitter& splitter, const py::iterable& strings, int threads) {
+  const Parts texts(strings);
+  py::array_t<uint64_t> result(texts.size());
   uint64_t* digest = result.mutable_data();
-  std::fill_n(digest, strings.size(), 0);
-  each_word(splitter, strings, threads, [&](size_t text, std::u32string_view word) {
+  std::fill_n(digest, texts.size(), 0);
+  each_word(splitter, texts, threads, [&](size_t text, std::u32string_view word) {
     digest[text] = text::hash_of(text::extend_hash(digest[text], U' '), word);
   });
   return result;
 }
 
-py::tuple encode(const Splitter& splitter, const Vocabulary& vocabulary, const py::tuple& strings,
-                 int threads) {
+py::tuple encode(const Splitter& splitter, const Vocabulary& vocabulary,
+                 const py::iterable& strings, int threads) {
   return Parts(strings).pack<int32_t, std::u32string>(
       threads, [&](auto& buffer, size_t, Text text, auto& ids) {
         splitter.split(text, buffer, [&](std::u32string_view word, bool is_ascii, Span) {

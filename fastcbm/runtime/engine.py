@@ -12,6 +12,7 @@ from fastcbm import cpu, gpu
 from fastcbm.branches.base import NO_TOKENS, Outputs, Scorer
 from fastcbm.config import DeviceChoice, Precision, RunSettings
 from fastcbm.errors import InputError
+from fastcbm.records.packed import take_texts
 from fastcbm.runtime.cascade import Cascade
 from fastcbm.runtime.model import Model
 from fastcbm.runtime.scores import Scores, prior_logits
@@ -115,7 +116,7 @@ class Engine:
         has_tokens = first.familiarity != NO_TOKENS
         scores = Scores(self.model, logits, has_tokens, cascade.sends(first, threshold))
         if len(sent := np.flatnonzero(scores.sent)):
-            harder = [texts[index] for index in sent.tolist()]
+            harder = take_texts(texts, sent)
             whole = self._by_whole_model(harder, {cascade.branch: first.take(sent)})
             scores.logits[sent], scores.has_tokens[sent] = whole.logits, whole.has_tokens
         return scores

@@ -52,7 +52,7 @@ class TokenRules:
 
     def digests(self, texts: Iterable[str], threads: int = 1) -> NDArray[np.uint64]:
         """Hash each text's words, so that copies are equal. A text with no words gets 0."""
-        return self.for_words.splitter().digests(tuple(texts), threads)
+        return self.for_words.splitter().digests(texts, threads)
 
     def splitter(self) -> _C.Splitter:
         return _C.Splitter(
@@ -82,7 +82,7 @@ class Tokenizer:
         return self.rules.splitter(), vocabulary
 
     def encode(self, texts: Iterable[str], threads: int = 1) -> Batch:
-        return Batch(*_C.encode(*self._native, tuple(texts), threads))
+        return Batch(*_C.encode(*self._native, texts, threads))
 
     def weigh_words(
         self, texts: tuple[str, ...], weights: NDArray[np.float32], offsets: Indices, threads: int

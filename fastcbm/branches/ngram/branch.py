@@ -100,7 +100,7 @@ class NgramScorer(Scorer):
     threads: int
 
     def score(self, texts: Sequence[str]) -> Outputs:
-        return Outputs(*self.native.apply(self.splitter, tuple(texts), self.threads))
+        return Outputs(*self.native.apply(self.splitter, texts, self.threads))
 
     def attribute(self, texts: tuple[str, ...], directions: Floats, scored: object) -> object:
         return self.native.weigh_words(self.splitter, texts, directions, self.threads)
