@@ -31,8 +31,9 @@ void prefetch(Weights weights, std::span<const text::NgramTable::Term> terms) {
 }
 
 void add_margins(Weights weights, std::span<const text::NgramTable::Term> terms, float* out) {
-  for (const auto [first, count, value, _] : terms) {
-    for (size_t entry = first; entry < first + count; ++entry) {
+  for (const auto& term : terms) {
+    const float value = term.value;  // Clang's OpenMP cannot capture a structured binding.
+    for (size_t entry = term.first; entry < term.first + term.count; ++entry) {
       const uint16_t* values = weights.values + entry * kBlock;
       float* sums = out + size_t(weights.blocks[entry]) * kBlock;
 #pragma omp simd
