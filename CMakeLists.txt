@@ -12,16 +12,10 @@ find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
-set(unicode_script ${PROJECT_SOURCE_DIR}/csrc/text/make_unicode_tables.py)
-add_custom_command(
-  OUTPUT unicode_tables.inc
-  COMMAND Python::Interpreter ${unicode_script} unicode_tables.inc
-  DEPENDS ${unicode_script})
-
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.cpp)
 list(FILTER sources EXCLUDE REGEX bindings/cuda.cpp)
-pybind11_add_module(_C NO_EXTRAS ${sources} unicode_tables.inc)
-target_include_directories(_C PRIVATE csrc ${PROJECT_BINARY_DIR})
+pybind11_add_module(_C NO_EXTRAS ${sources})
+target_include_directories(_C PRIVATE csrc)
 target_link_libraries(_C PRIVATE OpenMP::OpenMP_CXX)
 # Left to fuse multiplies and adds itself, a compiler may round a full tile and a partial one
 # differently, and a text's score would depend on its neighbours.

@@ -33,7 +33,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 # Development runs on one known torch. The package itself takes any from 2.11.
-.venv/installed: pyproject.toml CMakeLists.txt $(NATIVE) csrc/text/make_unicode_tables.py | $(BIN)/python
+.venv/installed: pyproject.toml CMakeLists.txt $(NATIVE) csrc/text/unicode_tables.inc | $(BIN)/python
 	$(BIN)/python -m pip install --quiet torch==2.13.0
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@

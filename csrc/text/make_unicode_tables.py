@@ -1,13 +1,20 @@
-"""Write the tables behind unicode.h from Python's Unicode database. CMake runs it."""
+"""Write unicode_tables.inc, the tables behind unicode.h, from Python 3.11's Unicode database.
+
+The tables decide how every stored model splits a text. So they are kept in the repository, and a
+build never makes them again from the newer Unicode of a newer Python.
+"""
 
 import html
 import html.entities
 import string
 import sys
+import textwrap
 import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
+UNICODE_VERSION = "14.0.0"
+TABLES = Path(__file__).with_name("unicode_tables.inc")
 BLOCK = 128
 HANGUL_SYLLABLES = range(0xAC00, 0xD7A4)  # Composed and decomposed by arithmetic.
 # The blocks that BERT splits by character.
@@ -56,10 +63,11 @@ def kind(character: str, ideographs: set[int], unspaced: set[int], invisible: se
 
 
 def array(declaration: str, items: Iterable[object]) -> str:
-    return f"const {declaration}[] = {{{','.join(map(str, items))}}};\n"
+    lines = textwrap.fill(" ".join(f"{item}," for item in items), 120).replace(" ", "")
+    return f"const {declaration}[] = {{\n{lines}\n}};\n"
 
 
-def main(output: Path) -> None:
+def tables() -> str:
     special = points(IDEOGRAPHS), points(UNSPACED), points(INVISIBLE)
     entries: dict[str, int] = {}
     blocks: dict[tuple[int, ...], int] = {}
@@ -95,7 +103,8 @@ def main(output: Path) -> None:
         for name, text in html.entities.html5.items()
         if name.endswith(";") and len(text) == 1
     )
-    output.write_text(
+    return (
+        f"// Written by make_unicode_tables.py, from Unicode {UNICODE_VERSION}. Do not edit.\n"
         f"constexpr char32_t kBlock = {BLOCK};\n"
         + array("Character kCharacters", entries)
         + array("uint16_t kBlockOf", block_of)
@@ -110,4 +119,6 @@ def main(output: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    if unicodedata.unidata_version != UNICODE_VERSION:
+        sys.exit(f"The tables are those of Unicode {UNICODE_VERSION}. Run this with Python 3.11.")
+    TABLES.write_text(tables())

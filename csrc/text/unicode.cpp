@@ -16,7 +16,7 @@ struct Entity {
   char32_t point;
 };
 
-#include "unicode_tables.inc"
+#include "text/unicode_tables.inc"
 
 // A Hangul syllable numbers its (lead, vowel, tail) triple; tail 0 means none.
 constexpr char32_t kSyllable = 0xAC00, kLead = 0x1100, kVowel = 0x1161, kTail = 0x11A7;

@@ -1,4 +1,5 @@
 // What the tokenizer needs to know of a code point, (de)composition, and HTML's entities.
+// The data is Unicode 14's on every build, so that a stored model splits a text as it always did.
 #pragma once
 
 #include <cstdint>
