@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(fastcbm LANGUAGES CXX)
 
 option(FASTCBM_WERROR "Treat compiler warnings as errors" OFF)
+option(FASTCBM_BUNDLE_OPENMP "Install GCC's OpenMP library too, for a portable wheel" OFF)
 set(FASTCBM_CUDA AUTO CACHE STRING "Build the CUDA kernels: AUTO (if nvcc is found), ON or OFF")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -50,6 +51,17 @@ if(FASTCBM_CUDA)
   set(cuda_options -Xptxas=--warn-on-spills,--warn-on-local-memory-usage
                    $<$<BOOL:${FASTCBM_WERROR}>:--Werror=all-warnings>)
   target_compile_options(_C PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_options}>")
+endif()
+
+if(FASTCBM_BUNDLE_OPENMP)
+  if(NOT OpenMP_gomp_LIBRARY)
+    message(FATAL_ERROR "A portable wheel needs GCC, whose OpenMP torch has too. Set CXX=g++.")
+  endif()
+  # The spinning threads of two OpenMP libraries would take each other's cores. A process loads one
+  # library of each name, so ours keeps the name that torch's has, and is only the second choice.
+  file(REAL_PATH ${OpenMP_gomp_LIBRARY} libgomp)
+  install(PROGRAMS ${libgomp} DESTINATION fastcbm.libs RENAME libgomp.so.1)
+  set_target_properties(_C PROPERTIES INSTALL_RPATH "$ORIGIN/../torch/lib;$ORIGIN/../fastcbm.libs")
 endif()
 
 install(TARGETS _C DESTINATION fastcbm)

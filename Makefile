@@ -1,9 +1,10 @@
-# Every target sets up .venv first, if it has to.
+# Every target but `wheel` sets up .venv first, if it has to.
 PYTHON ?= python3
+DIST ?= dist
 BIN := .venv/bin
 NATIVE := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test test-lowest lint format bench
+.PHONY: demo test test-lowest test-wheel wheel lint format bench
 
 demo: .venv/installed
 	$(BIN)/fastcbm train -o demo.fcbm --overwrite
@@ -15,6 +16,16 @@ test: .venv/installed
 test-lowest: .venv/installed
 	tests/lowest_versions.sh core
 	tests/lowest_versions.sh extras
+
+test-wheel: .venv/installed
+	rm -rf build/wheels
+	$(MAKE) wheel DIST=build/wheels
+	$(BIN)/pytest tests/wheels.py
+
+wheel:
+	$(PYTHON) -m venv --clear build/wheel-tools
+	build/wheel-tools/bin/python -m pip install --quiet "auditwheel>=6.1" patchelf wheel
+	build/wheel-tools/bin/python tools/make_wheels.py "$(DIST)"
 
 bench: .venv/installed
 	$(BIN)/pytest --benchmark

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from fastcbm import __version__
-from fastcbm.errors import FastcbmError, InputError
+from fastcbm.errors import FastcbmError, InputError, missing_library
 
 from .command import Command, Group, with_options
 from .render import say
@@ -64,7 +64,10 @@ def run(app: typer.Typer) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A label may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="fastcbm")
+        try:
+            app(prog_name="fastcbm")
+        except ModuleNotFoundError as error:
+            raise missing_library(error, "This command") from None
     except (FastcbmError, OSError) as error:
         say(f"Error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)

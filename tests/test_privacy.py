@@ -45,6 +45,8 @@ def test_ngrams_keep_only_the_plain_words_of_one_text(example, augment):
 
 @pytest.mark.parametrize("embeddings", ["none", "cbow", "vectors.txt"])
 def test_no_word_of_one_text_is_in_the_file(example, tiny, tmp_path, monkeypatch, embeddings):
+    if embeddings == "cbow":
+        pytest.importorskip("gensim")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("fastcbm.text.cbow.MOST_PASSES", 1)
     monkeypatch.setattr("fastcbm.text.embeddings.MAX_OTHER_WORDS", 1)
