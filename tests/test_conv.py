@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
@@ -34,6 +36,27 @@ def test_conv(isa, precision, lengths, windows, deep, channels):
         table, rows, offsets, pooled, 2
     )
     assert_close(pooled, expected, precision)
+
+
+@every_precision
+@pytest.mark.parametrize("channels", [256, 80])
+def test_texts_that_the_relu_leaves_sparse_wholly_or_at_first(isa, precision, channels):
+    windows, (offsets, rows) = (2, 3), ragged([1, 0, 2, 9, 30, 31, 64] * 3, distinct=20)
+    first, first_bias, *second = conv_weights(windows, 2, channels)
+    first_bias = first_bias / 4 - 3.5  # This leaves about 2% of a quiet token's values.
+    vectors = torch.cat([random(20, WIDTH), 5 * random(20, WIDTH)])
+    rows[np.arange(len(rows)) % 90 > 70] += 20
+    weights = first_bias, *second
+    expected = reference.conv(*pad(vectors[rows], torch.tensor(offsets)), windows, first, *weights)
+
+    table = table_of(vectors @ first.flatten(0, 1).T, precision)
+    conv = _C.Conv(cpu.kernels(precision), windows, *map(floats, weights), 1)
+    pooled, alone = poisoned(*expected.shape), poisoned(1, expected.shape[1])
+    conv.apply(table, rows, offsets, pooled, 1)
+    for text, (start, end) in enumerate(pairwise(offsets)):
+        assert_close(pooled[text], expected[text], precision)
+        conv.apply(table, rows[start:end], np.int64([0, end - start]), alone, 3)
+        assert np.array_equal(alone[0], pooled[text])
 
 
 def test_the_reference_is_the_formula():

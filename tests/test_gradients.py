@@ -10,10 +10,12 @@ from kernel_cases import (
     ragged,
 )
 
+from fastcbm import cpu
 from fastcbm.config import NetworkConfig
 from fastcbm.nn.layers import FusedLayers, ReferenceLayers
 from fastcbm.nn.network import Network
 from fastcbm.ops import linear, parity
+from fastcbm.ops.library import int8_gradients
 from fastcbm.ops.parity import random
 from fastcbm.text.batch import Batch
 
@@ -63,6 +65,13 @@ def test_conv(isa, precision, lengths, shape):
 
 
 @training_precisions
+def test_conv_behind_a_sparse_relu(isa, precision):
+    case = parity.conv_case([1, 0, 2, 9, 30, 64], (2, 3), 2, 144)
+    case.inputs[2] -= 8
+    check(case, precision)
+
+
+@training_precisions
 @every_batch
 @pytest.mark.parametrize("hidden", [128, 48])
 def test_lstm(isa, precision, lengths, hidden):
@@ -96,6 +105,18 @@ def test_the_fused_network_trains_as_the_reference_does():
     exact = network_gradients(network.double(), *inputs, ReferenceLayers)
     for actual, expected in zip(fused, exact, strict=True):
         assert_close(actual, expected, "fp32", slack=4)
+
+
+@training_precisions
+def test_int8_gradients_are_close_and_unbiased(isa, precision):
+    case = *small_network(), FusedLayers, precision
+    usual = network_gradients(*case)
+    with int8_gradients():
+        rough = network_gradients(*case)
+    assert torch.equal(rough[0], usual[0]) != cpu.build().has_int8_dot
+    for actual, expected in zip(rough, usual, strict=True):
+        assert (actual - expected).norm() <= 0.06 * expected.norm()
+        assert abs((actual * expected).sum() / expected.square().sum() - 1) < 0.01
 
 
 def test_a_window_that_repeats_has_the_gradient_of_one():

@@ -11,15 +11,18 @@ from fastcbm.ops.parity import random
 @pytest.mark.parametrize(
     ("rows", "inputs", "outputs"), [(1, 1, 2), (7, 300, 77), (97, 50, 65), (200, 384, 128)]
 )
-def test_linear(isa, precision, rows, inputs, outputs):
+@pytest.mark.parametrize("order", "CF")
+def test_linear(isa, precision, rows, inputs, outputs, order):
     x, weight, bias = random(rows, inputs), random(outputs, inputs), random(outputs)
     out = poisoned(rows, outputs)
-    _C.Linear(cpu.kernels(precision), floats(weight), floats(bias), 2).apply(floats(x), out, 2)
+    left, right = (np.asarray(floats(matrix), order=order) for matrix in (x, weight))
+    _C.Linear(cpu.kernels(precision), right, floats(bias), 2).apply(left, out, 2)
     assert_close(out, x @ weight.T + bias, precision)
 
 
 @pytest.mark.parametrize("sign", [1, -1])
-def test_int8_does_not_saturate_at_its_extremes(isa, sign):
-    ones, out = np.ones((16, 64), np.float32), poisoned(16, 16)
+@pytest.mark.parametrize("order", "CF")
+def test_int8_does_not_saturate_at_its_extremes(isa, sign, order):
+    ones, out = np.ones((16, 64), np.float32, order), poisoned(16, 16)
     _C.Linear(cpu.kernels("int8"), sign * ones, np.zeros(16, np.float32), 1).apply(ones, out, 1)
     assert_close(out, torch.full((16, 16), sign * 64.0), "int8")

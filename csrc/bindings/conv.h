@@ -46,7 +46,7 @@ class Conv {
   void apply(const py::array& table, const py::array& rows, const py::array& offsets,
              py::array pooled, int threads, Optional winners) const {
     cpu::ConvCall call = call_;
-    call.table = table_view(kernels_, table, table_width(call), rows);
+    call.table = table_view(kernels_.table_item_bytes, table, table_width(call), rows);
     call.texts = texts_view(offsets, rows.size());
     const auto shape = {call.texts.count, int64_t(call.branches) * call.channels};
     call.pooled = output<float>(pooled, "pooled", shape);
@@ -90,7 +90,7 @@ inline void conv_backward(const cpu::Kernels& kernels, const std::vector<int>& w
                           int threads) {
   require_training(kernels);
   cpu::ConvCall call = conv_shape(windows, first_bias, second_weight);
-  call.table = table_view(kernels, table, table_width(call), rows);
+  call.table = table_view(kernels.table_item_bytes, table, table_width(call), rows);
   call.texts = texts_view(offsets, rows.size());
   const int64_t channels = call.channels, width = call.branches * channels;
   call.winners = output<int32_t>(winners, "winners", {call.texts.count, width});

@@ -15,7 +15,7 @@ inline cpu::ConvAttentionCall conv_attention_call(const cpu::Kernels& kernels, c
   conv.branches = 1;
   conv.first_bias = input<float>(bias, "bias", {1, kAny});
   conv.channels = checked_width(bias.shape(1), "channels");
-  conv.table = table_view(kernels, table, table_width(conv), rows);
+  conv.table = table_view(kernels.table_item_bytes, table, table_width(conv), rows);
   conv.texts = texts_view(offsets, rows.size());
   conv.pooled = output<float>(pooled, "pooled", {conv.texts.count, conv.channels});
   return {conv, input<float>(query, "query", {conv.channels}),

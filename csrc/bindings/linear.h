@@ -8,7 +8,7 @@ class Linear {
  public:
   Linear(const cpu::Kernels& kernels, const py::array& weight, Optional bias, int threads)
       : kernels_(kernels), bias_(bias) {
-    const cpu::Strided view = operand(weight, "weight", kAny);
+    const cpu::Strided view = strided_view(weight, "weight", kAny, kAny);
     require(weight.size() > 0, "weight", "must not be empty");
     width_ = weight.shape(1);
     weight_ = kernels.pack_linear(view, weight.shape(0), width_, threads);
@@ -26,27 +26,21 @@ class Linear {
 
   void fill_table(const py::array& x, py::array table, const py::array& rows, int threads) const {
     cpu::LinearCall call = call_on(x);
-    const cpu::Table view = table_view(kernels_, table, weight_.columns, rows);
+    const cpu::Table view = table_view(table.itemsize(), table, weight_.columns, rows);
     check_shape(rows, "rows", {call.count});
     call.out = table.mutable_data();
     call.out_stride = view.stride;
-    call.out_bf16 = kernels_.table_item_bytes == 2;
+    call.out_bf16 = table.itemsize() == 2;
     call.out_rows = view.rows;
     py::gil_scoped_release unlocked;
     kernels_.linear(call, threads);
   }
 
  private:
-  cpu::Strided operand(const py::array& array, const char* name, int64_t width) const {
-    const cpu::Strided view = strided_view(array, name, kAny, width);
-    if (view.depth_stride != 1) require_training(kernels_);
-    return view;
-  }
-
   cpu::LinearCall call_on(const py::array& x) const {
     return {.weight = &weight_,
             .bias = bias_ ? input<float>(*bias_, "bias", {weight_.columns}) : nullptr,
-            .x = operand(x, "x", width_),
+            .x = strided_view(x, "x", kAny, width_),
             .count = x.shape(0),
             .width = width_,
             .out = nullptr,

@@ -31,7 +31,7 @@ class Lstm {
   void apply(const py::array& table, const py::array& rows, const py::array& offsets, py::array x,
              int threads, Optional factors, Optional previous) const {
     cpu::LstmCall call = {};
-    call.table = table_view(kernels_, table, 8 * hidden_, rows);
+    call.table = table_view(kernels_.table_item_bytes, table, 8 * hidden_, rows);
     call.texts = texts_view(offsets, rows.size());
     call.hidden = hidden_;
     call.recurrent_weight = weight_.data();
@@ -50,7 +50,7 @@ class Lstm {
 inline void lstm_backward(const cpu::Kernels& kernels, const py::array& d_x, py::array factors,
                           py::array previous, const py::array& rows, const py::array& offsets,
                           const py::array& recurrent_weight, py::array d_table,
-                          py::array d_recurrent_weight, int threads) {
+                          py::array d_recurrent_weight, bool int8_products, int threads) {
   cpu::LstmCall call = {};
   const int hidden = call.hidden = checked_hidden(recurrent_weight);
   call.texts = texts_view(offsets, rows.size());
@@ -62,6 +62,7 @@ inline void lstm_backward(const cpu::Kernels& kernels, const py::array& d_x, py:
       .table_rows = d_table.shape(0),
       .recurrent_weight_gradient =
           output<float>(d_recurrent_weight, "d_recurrent_weight", {2, 4 * hidden, hidden}),
+      .int8_products = int8_products,
   };
   call.table.rows = rows_view(rows, gradients.table_rows);
   py::gil_scoped_release unlocked;

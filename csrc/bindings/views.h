@@ -104,11 +104,10 @@ inline cpu::Texts texts_view(const py::array& offsets, int64_t tokens) {
 }
 
 // A table's rows may be a slice of wider ones.
-inline cpu::Table table_view(const cpu::Kernels& kernels, const py::array& table, int64_t width,
+inline cpu::Table table_view(int item_bytes, const py::array& table, int64_t width,
                              const py::array& rows) {
   const cpu::Strided view = strided_view(table, "table", kAny, width);
-  require(table.itemsize() == kernels.table_item_bytes, "table",
-          "has the wrong dtype for this precision");
+  require(table.itemsize() == item_bytes, "table", "has the wrong dtype for this precision");
   require(view.depth_stride == 1, "table", "must have contiguous rows");
   return {view.data, view.row_stride, rows_view(rows, table.shape(0))};
 }

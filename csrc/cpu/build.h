@@ -5,6 +5,7 @@
 #include "cpu/precision.h"
 #include "cpu/tile.h"
 #include "cpu/matrix.h"
+#include "cpu/sparse_row.h"
 #include "cpu/linear.h"
 #include "cpu/conv.h"
 #include "cpu/lstm.h"

@@ -4,18 +4,25 @@
 //   pooled = max over t of d[t]                                  in a plain branch
 //   pooled = relu(b2 + max over t of (G0 d[t] + G1 d[t + 1]))    in a deep one
 //
+// In a trained network the ReLU leaves few values of d, so a text starts by adding up only their
+// rows of G0 and G1. If they prove too many, the rest of the text is multiplied in full. There
 // Winograd's F(2, 2) gives two neighbouring outputs for three products instead of four:
 //
-//   y[t] = (G0 + G1) d[t+1] + G0 (d[t] - d[t+1]),    y[t+1] = (G0 + G1) d[t+1] + G1 (d[t+2] -
-//   d[t+1])
+//   y[t]     = (G0 + G1) d[t + 1] + G0 (d[t] - d[t + 1])
+//   y[t + 1] = (G0 + G1) d[t + 1] + G1 (d[t + 2] - d[t + 1])
 //
 // A task takes one branch over a run of texts, kConvPairs such pairs at a time. No feature map
 // leaves the first-level cache.
 
 constexpr int kConvPairs = 4 * kTileRows;
 constexpr int kConvTaskTokens = 512;
+// Adding up rows is the faster way while under one value in so many is left.
+template <class P>
+constexpr int kSparseBelow = P::kQuantised ? (kNarrowDot ? 4 : 14) : (P::kExact ? 4 : 6);
 enum WinogradTerm { kBefore, kShared, kAfter, kWinogradTerms };
 
+// Gives Winograd's matrices for each deep branch. The last matrix is not for tiles: it has table
+// items, as [deep branch][tap][input][output].
 template <class P>
 Matrices pack_conv(const float* second_weight, int deep_branches, int channels, int threads) {
   const int64_t tap = int64_t(channels) * channels;
@@ -31,7 +38,25 @@ Matrices pack_conv(const float* second_weight, int deep_branches, int channels, 
   const auto zero_of = [](int matrix) {
     return matrix % kWinogradTerms == kShared ? kRectifiedZero : kSignedZero;
   };
-  return pack<P>(deep_branches * kWinogradTerms, channels, channels, threads, weights_of, zero_of);
+  Matrices matrices =
+      pack<P>(deep_branches * kWinogradTerms, channels, channels, threads, weights_of, zero_of);
+
+  using Item = typename P::TableItem;
+  auto* by_input = reinterpret_cast<Item*>(
+      matrices.emplace_back().panels.reserve(2 * deep_branches * tap * sizeof(Item) / 4));
+  parallel_for(2 * deep_branches, threads, [&](int64_t k) {
+    for (int64_t output = 0; output < channels; output += kLanes) {
+      for (int64_t input = 0; input < channels; input += kLanes) {
+        Words square[kLanes];
+        for (int i = 0; i < kLanes; ++i)
+          square[i] = Words(load(second_weight + k * tap + (output + i) * channels + input));
+        transpose(square);
+        for (int i = 0; i < kLanes; ++i)
+          store(by_input + k * tap + (input + i) * channels + output, Floats(square[i]));
+      }
+    }
+  });
+  return matrices;
 }
 
 // One branch's first convolution, read from the table.
@@ -58,24 +83,13 @@ struct FirstConv {
   template <class Emit>
   FASTCBM_INLINE void each(int64_t token, int64_t end, int first, int last, Emit&& emit) const {
     const int count = std::min<int64_t>(window, end - token);
-    constexpr int kBlock = 8;
-    for (; first + kBlock * kLanes <= last; first += kBlock * kLanes)
-      block<kBlock>(token, count, first, emit);
-    for (; first < last; first += kLanes) block<1>(token, count, first, emit);
-  }
-
-  template <int Vectors, class Emit>
-  FASTCBM_INLINE void block(int64_t token, int count, int first, Emit& emit) const {
-    Floats sums[Vectors];
-    FASTCBM_UNROLL
-    for (int v = 0; v < Vectors; ++v) sums[v] = load(bias + first + v * kLanes);
-    for (int k = 0; k < count; ++k) {
-      const Item* tap = taps + rows[token + k] * stride + k * channels + first;
-      FASTCBM_UNROLL
-      for (int v = 0; v < Vectors; ++v) sums[v] += load(tap + v * kLanes);
-    }
-    FASTCBM_UNROLL
-    for (int v = 0; v < Vectors; ++v) emit(first + v * kLanes, relu(sums[v]));
+    with_row_sums<Item>(first, last, [&](int column, auto sum) FASTCBM_INLINE_LAMBDA {
+      for (int k = 0; k < count; ++k)
+        sum.add(taps + rows[token + k] * stride + k * channels + column);
+      sum.each(column, [&](int channel, Floats x) FASTCBM_INLINE_LAMBDA {
+        emit(channel, relu(x + load(bias + channel)));
+      });
+    });
   }
 
   // Writes d[token] and returns its largest values.
@@ -121,6 +135,13 @@ FASTCBM_INLINE void record_winners(int32_t* winners, Ints wins, Ints positions) 
   store(reinterpret_cast<uint32_t*>(winners), Words(wins ? positions : load_as<Ints>(winners)));
 }
 
+FASTCBM_INLINE void keep_larger(float* pooled, int32_t* winners, int channel, Floats values,
+                                int32_t position) {
+  const Floats best = load(pooled + channel);
+  if (winners) record_winners(winners + channel, values > best, position + Ints{});
+  store(pooled + channel, max(best, values));
+}
+
 template <class P>
 void plain_branch(const ConvCall& call, const ConvTask& task) {
   constexpr int kAhead = 6;
@@ -132,33 +153,41 @@ void plain_branch(const ConvCall& call, const ConvTask& task) {
     const int64_t start = call.texts.offsets[text], end = call.texts.offsets[text + 1];
     for (int64_t token = start; token < end; ++token) {
       if (token + kAhead < task_end) first.prefetch_token(token + kAhead);
-      first.each(
-          token, end, task.first_channel, task.last_channel, [&](int channel, Floats values) {
-            const Floats best = load(pooled + channel);
-            if (winners)
-              record_winners(winners + channel, values > best, int32_t(token - start) + Ints{});
-            store(pooled + channel, max(best, values));
-          });
+      first.each(token, end, task.first_channel, task.last_channel, [&](int channel, Floats d) {
+        keep_larger(pooled, winners, channel, d, token - start);
+      });
     }
   }
 }
 
 template <class P>
 class DeepBranch {
+  using TableItem = typename P::TableItem;
+
  public:
   DeepBranch(const ConvCall& call, const ConvTask& task)
       : call_(call), task_(task), first_(call, task.branch), channels_(call.channels) {
     static thread_local Buffer<typename P::Item> operands;
     static thread_local Buffer<float> maps;
     operands_ = operands.reserve(kWinogradTerms * kConvPairs * channels_);
+    static thread_local Buffer<uint16_t> lists;
     maps_ = maps.reserve(3 * channels_);
+    lists_ = lists.reserve(2 * (channels_ + kListSlack));
     const int deep = task.branch - (call.branches - call.deep_branches);
     weight_ = call.second_weight + deep * kWinogradTerms;
+    const Matrix& by_input = call.second_weight[call.deep_branches * kWinogradTerms];
+    by_input_ = reinterpret_cast<const TableItem*>(by_input.panels.data()) +
+                int64_t(2 * deep) * channels_ * channels_;
     bias_ = call.second_bias + deep * channels_;
   }
 
   void run() {
-    for (int64_t text = task_.first_text; text < task_.last_text; ++text) add_text(text);
+    for (int64_t text = task_.first_text; text < task_.last_text; ++text) {
+      float* pooled = pooled_of(call_, text, task_.branch);
+      start_pooling(call_, task_, pooled, -kInfinity);
+      const int64_t start = call_.texts.offsets[text], end = call_.texts.offsets[text + 1];
+      add_pairs(pooled, start, pool_while_sparse(pooled, start, end), end);
+    }
     pool_pairs(call_.texts.offsets[task_.last_text]);
     for (int64_t text = task_.first_text; text < task_.last_text; ++text) {
       float* pooled = pooled_of(call_, text, task_.branch);
@@ -180,14 +209,60 @@ class DeepBranch {
     return operands_ + (term * kConvPairs + pair) * channels_;
   }
 
-  void add_text(int64_t text) {
-    float* pooled = pooled_of(call_, text, task_.branch);
-    start_pooling(call_, task_, pooled, -kInfinity);
+  // One token's d, and the list of its channels that are not zero.
+  struct SparseMap {
+    float* values;
+    uint16_t *first, *last;
+  };
+
+  FASTCBM_INLINE void write_sparse(int64_t token, int64_t end, SparseMap& map) const {
+    float* const values = map.values;
+    uint16_t* last = map.first;
+    first_.each(token, end, 0, channels_, [&](int channel, Floats d) FASTCBM_INLINE_LAMBDA {
+      store(values + channel, d);
+      last = list_nonzeros(last, d, channel);
+    });
+    map.last = last;
+  }
+
+  // Returns the token at which it gave up. That depends on the text alone.
+  int64_t pool_while_sparse(float* pooled, int64_t start, int64_t end) {
+    constexpr int kAhead = 2, kGraceTokens = 3;
+    const int64_t channels = channels_, task_end = call_.texts.offsets[task_.last_text];
+    const int64_t allowed = channels / kSparseBelow<P>;
+    int32_t* const winners = winners_of(call_, pooled);
+    SparseMap now = {maps_, lists_, lists_};
+    SparseMap next = {maps_ + channels, lists_ + channels + kListSlack, nullptr};
+    write_sparse(start, end, now);
+    int64_t credit = kGraceTokens * allowed - (now.last - now.first);
+    for (int64_t token = start; token < end; ++token, std::swap(now, next)) {
+      if (const int64_t ahead = token + first_.window + kAhead; ahead < task_end)
+        first_.prefetch_token(ahead);
+      write_sparse(token + 1, end, next);
+      credit += allowed - (next.last - next.first);
+      if (credit < 0) return token;
+      const auto pool = [&](int column, auto y) FASTCBM_INLINE_LAMBDA {
+        const TableItem *g0 = by_input_ + column, *g1 = g0 + channels * channels;
+        for (const uint16_t* c = now.first; c != now.last; ++c)
+          y.add(g0 + *c * channels, now.values[*c]);
+        for (const uint16_t* c = next.first; c != next.last; ++c)
+          y.add(g1 + *c * channels, next.values[*c]);
+        y.each(column, [&](int channel, Floats values) FASTCBM_INLINE_LAMBDA {
+          keep_larger(pooled, winners, channel, values, token - start);
+        });
+      };
+      with_row_sums<TableItem>(task_.first_channel, task_.last_channel, pool);
+    }
+    return end;
+  }
+
+  // Queues the pairs from token `from` on, of the text from `start` to `end`.
+  void add_pairs(float* pooled, int64_t start, int64_t from, int64_t end) {
+    if (from == end) return;
     const int channels = channels_;
-    const int64_t start = call_.texts.offsets[text], end = call_.texts.offsets[text + 1];
     float *d0 = maps_, *d1 = d0 + channels, *d2 = d1 + channels;
-    Floats largest0 = first_.write(start, end, d0);
-    for (int64_t token = start; token < end; token += 2) {
+    Floats largest0 = first_.write(from, end, d0);
+    for (int64_t token = from; token < end; token += 2) {
       const Floats largest1 = first_.write(token + 1, end, d1);
       const Floats largest2 = first_.write(token + 2, end, d2);
       const float step = step_for<P>(max(largest0, max(largest1, largest2))), per_step = 1 / step;
@@ -254,9 +329,11 @@ class DeepBranch {
   const FirstConv<P> first_;
   const int channels_;
   const Matrix* weight_;
+  const TableItem* by_input_;
   const float* bias_;
   typename P::Item* operands_;  // [term][pair][channel]
   float* maps_;
+  uint16_t* lists_;
   Pair pairs_[kConvPairs];
   int count_ = 0;
   int64_t fetched_ = 0;

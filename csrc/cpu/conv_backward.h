@@ -57,9 +57,11 @@ class ConvBackward {
       gradients_.attribution ? to_tokens(branch, task % texts) : to_maps(branch, task % texts);
     });
     if (gradients_.attribution) return;
-    const int blocks = channels_ / kWidthStep;
-    parallel_for(call_.deep_branches * blocks, threads,
-                 [&](int task) { to_second_weight(task / blocks, task % blocks * kWidthStep); });
+    const int slices = slices_for(call_.deep_branches, threads, channels_);
+    parallel_for(call_.deep_branches * slices, threads, [&](int task) {
+      const int slice = task % slices;
+      to_second_weight(task / slices, slice * channels_ / slices, (slice + 1) * channels_ / slices);
+    });
     taps_to_table<P>(call_, gradients_, threads, [this](int branch, int64_t text, int64_t token) {
       return map_gradients_ + at(branch, text, token);
     });
@@ -122,49 +124,44 @@ class ConvBackward {
     for (int64_t t = 0; t <= length; ++t) {
       fetch_ahead(t);
       first.write(start + t, start + length, d);
-      constexpr int kBlock = kLanes == 16 ? 16 : 8;
-      int c = 0;
-      for (; c + kBlock * kLanes <= channels; c += kBlock * kLanes)
-        through_second<kBlock>(won, t, g, taps + c, d + c, dd + c);
-      for (; c < channels; c += kLanes) through_second<1>(won, t, g, taps + c, d + c, dd + c);
+      with_row_sums<float>(0, channels, [&](int column, auto sum) FASTCBM_INLINE_LAMBDA {
+        for (int64_t k = 0; k < 2; ++k) {
+          for (const int32_t* c = won.first(t - k); c != won.first(t - k + 1); ++c)
+            sum.add(taps + (k * channels + *c) * channels + column, g[*c]);
+        }
+        sum.each(column, [=](int c, Floats x) FASTCBM_INLINE_LAMBDA {
+          store(dd + c, load(d + c) > 0 ? x : Floats{});
+        });
+      });
       use(start + t, d, dd);
     }
   }
 
-  template <int Vectors>
-  FASTCBM_INLINE void through_second(const ChannelsByWinner& won, int64_t t, const float* g,
-                                     const float* taps, const float* d, float* dd) const {
-    Floats sums[Vectors] = {};
-    for (int k = 0; k < 2; ++k) {
-      for (const int32_t* c = won.first(t - k); c != won.first(t - k + 1); ++c) {
-        const float* row = taps + (int64_t(k) * channels_ + *c) * channels_;
-        const Floats gradient = splat(g[*c]);
-        FASTCBM_UNROLL
-        for (int v = 0; v < Vectors; ++v) sums[v] = fma(load(row + v * kLanes), gradient, sums[v]);
-      }
-    }
-    FASTCBM_UNROLL
-    for (int v = 0; v < Vectors; ++v)
-      store(dd + v * kLanes, load(d + v * kLanes) > 0 ? sums[v] : Floats{});
-  }
-
-  void to_second_weight(int deep, int first_channel) const {
-    const int channels = channels_;
-    const int64_t tap = int64_t(channels) * channels;
+  void to_second_weight(int deep, int first_channel, int last_channel) const {
+    constexpr int64_t kTexts = 16;  // Their maps stay in cache from channel to channel.
+    const int64_t channels = channels_, tap = channels * channels, texts = call_.texts.count;
     float* weight = gradients_.second_weight_gradient + 2 * deep * tap;
     for (int k = 0; k < 2; ++k)
-      std::fill_n(weight + k * tap + first_channel * channels, kWidthStep * channels, 0.0f);
-    for (int64_t text = 0; text < call_.texts.count; ++text) {
-      const int64_t first = (text * call_.branches + plain_ + deep) * channels;
-      for (int c = first_channel; c < first_channel + kWidthStep && call_.texts.length(text) > 0;
-           ++c) {
-        const float g = gradients_.pooled[first + c];
-        const Item* d =
-            maps_ + at(deep, text, call_.texts.offsets[text] + call_.winners[first + c]);
-        for (int k = 0; k < 2 && g != 0; ++k, d += channels) {
+      std::fill(weight + k * tap + first_channel * channels,
+                weight + k * tap + last_channel * channels, 0.0f);
+    for (int64_t first_text = 0; first_text < texts; first_text += kTexts) {
+      for (int c = first_channel; c < last_channel; ++c) {
+        const Item* maps[kTexts];
+        float factors[kTexts];
+        int count = 0;
+        for (int64_t text = first_text; text < std::min(texts, first_text + kTexts); ++text) {
+          const int64_t place = (text * call_.branches + plain_ + deep) * channels + c;
+          maps[count] = maps_ + at(deep, text, call_.texts.offsets[text] + call_.winners[place]);
+          factors[count] = gradients_.pooled[place];
+          count += factors[count] != 0 && call_.texts.length(text) > 0;
+        }
+        for (int k = 0; k < 2 && count > 0; ++k) {
           float* to = weight + k * tap + c * channels;
-          for (int i = 0; i < channels; i += kLanes)
-            store(to + i, fma(load(d + i), splat(g), load(to + i)));
+          with_row_sums<Item>(0, channels, [&](int column, auto sum) FASTCBM_INLINE_LAMBDA {
+            for (int i = 0; i < count; ++i) sum.add(maps[i] + k * channels + column, factors[i]);
+            sum.each(column, [=](int i, Floats x)
+                                 FASTCBM_INLINE_LAMBDA { store(to + i, load(to + i) + x); });
+          });
         }
       }
     }

@@ -8,16 +8,14 @@ void taps_to_table(const ConvCall& call, const ConvGradients& gradients, int thr
   const int channels = call.channels;
   const TokensByRow tokens(call.table.rows, call.texts, gradients.table_rows);
   const int64_t stride = std::accumulate(call.windows, call.windows + call.branches, 0) * channels;
-  tokens.each_block(threads, [&](int64_t first_row, int64_t last_row) {
-    for (int64_t row = first_row; row < last_row; ++row) {
-      Item* tap = static_cast<Item*>(gradients.table);
-      for (int branch = 0; branch < call.branches; ++branch) {
-        for (int k = 0; k < call.windows[branch]; ++k, tap += channels) {
-          tokens.sum_into(tap, stride, row, row + 1, channels, [&](TokensByRow::Use use) {
-            const bool inside = use.token - k >= call.texts.offsets[use.text];
-            return inside ? dd_of(branch, use.text, use.token - k) : nullptr;
-          });
-        }
+  tokens.each_row(threads, [&](int64_t row) {
+    Item* tap = static_cast<Item*>(gradients.table) + row * stride;
+    for (int branch = 0; branch < call.branches; ++branch) {
+      for (int k = 0; k < call.windows[branch]; ++k, tap += channels) {
+        tokens.sum_into(tap, row, channels, [&](TokensByRow::Use use) {
+          const bool inside = use.token - k >= call.texts.offsets[use.text];
+          return inside ? dd_of(branch, use.text, use.token - k) : nullptr;
+        });
       }
     }
   });

@@ -120,6 +120,7 @@ struct LstmGradients {
   void* table;
   int64_t table_rows;
   float* recurrent_weight_gradient;
+  bool int8_products = false;  // in
 };
 
 struct MixAttentionCall {

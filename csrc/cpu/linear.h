@@ -35,7 +35,7 @@ struct EncodedRows {
     // The spare vector keeps long rows out of each other's cache sets.
     stride = (round_up(words, kLanes) + kLanes) * kItemsPerWord<P>;
     items.reserve(round_up(count, kLanes) * stride);
-    steps.reserve(count);
+    steps.reserve(round_up(count, kLanes));
     with_source(x, [&](const auto* data) {
       data += first_row * x.row_stride + first * x.depth_stride;
       if (x.depth_stride != 1) return assign_transposed(data, x.depth_stride, width);
@@ -51,19 +51,21 @@ struct EncodedRows {
     constexpr int kDepth = kLanes * kItemsPerWord<P>;
     const int64_t count = rows, out_stride = stride / kItemsPerWord<P>;
     uint32_t* out = reinterpret_cast<uint32_t*>(items.data());
+    if constexpr (P::kQuantised) steps_down<false>(steps.data(), data, depth_stride, width, count);
     for (int first = 0; first < width;
          first += kDepth, data += kDepth * depth_stride, out += kLanes) {
       // No hardware prefetcher follows such short runs.
       for (int at = kDepth; at < std::min(2 * kDepth, width - first); ++at)
         prefetch(data + at * depth_stride, count * sizeof(Source) + 63);
       const auto turn = [&](int64_t row, int64_t depth_left,
-                            int64_t rows_left) __attribute__((always_inline)) {
+                            int64_t rows_left) FASTCBM_INLINE_LAMBDA {
+        const Floats per_step = P::kQuantised ? 1 / load(steps.data() + row) : Floats{};
         Words square[kLanes];
         FASTCBM_UNROLL
         for (int i = 0; i < kLanes; ++i) {
           const int at = i * kItemsPerWord<P>;
           square[i] = encode_down<P>(data + at * depth_stride + row, depth_stride, depth_left - at,
-                                     rows_left);
+                                     rows_left, per_step, kSignedZero);
         }
         transpose(square);
         FASTCBM_UNROLL

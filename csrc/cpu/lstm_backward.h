@@ -5,23 +5,24 @@
 //   di = dc * g i (1 - i)                 df = dc * c_before f (1 - f)
 //   dg = dc * i (1 - g²)                  do = dh * tanh(c) o (1 - o)
 //
-// Then dU is one product over all tokens, and the table's gradient is dgates summed by row.
+// Then dU is one product over all tokens, and the table's gradient is dgates summed by row. The
+// products with U' and for dU are in the precision G, which is P or int8.
 
-template <class P>
+template <class P, class G>
 void lstm_direction_backward(const LstmCall& call, const float* dx, const Matrix& weight,
                              int direction, const int64_t* group, int texts,
                              typename P::Item* all_gates) {
   using Item = typename P::Item;
-  static thread_local Buffer<Item> gate_scratch;
+  static thread_local Buffer<typename G::Item> gate_scratch;
   static thread_local Buffer<float> cell_scratch;
-  const int hidden = call.hidden, stride = kGates * hidden + 2 * kLanes;
-  Item* later = gate_scratch.reserve(2 * texts * stride);
-  Item* now = later + texts * stride;
+  const int hidden = call.hidden, stride = kGates * hidden + kLanes * kItemsPerWord<G>;
+  auto* const later = gate_scratch.reserve(texts * stride);
+  float steps[kLstmTexts];
   float* const carried = cell_scratch.reserve(texts * hidden);
   std::fill_n(carried, texts * hidden, 0.0f);
 
   int active = 0;
-  for (int64_t step = call.texts.length(group[0]) - 1; step >= 0; --step, std::swap(later, now)) {
+  for (int64_t step = call.texts.length(group[0]) - 1; step >= 0; --step) {
     const int continuing = active;
     while (active < texts && call.texts.length(group[active]) > step) ++active;
     int64_t tokens[kLstmTexts];
@@ -43,34 +44,40 @@ void lstm_direction_backward(const LstmCall& call, const float* dx, const Matrix
         for (int r = row; r < row + count; ++r) {
           prefetch(factors_of(r, first), kLstmFactors * kPanelColumns * sizeof(Item));
           prefetch(dx + tokens[r] * hidden + first, kPanelColumns * sizeof(float));
-          prefetch(gates_of(r) + kGates * first, kGates * kPanelColumns * sizeof(Item));
+          for (int gate = 0; gate < kGates; ++gate)
+            prefetch(gates_of(r) + gate * hidden + first, kPanelColumns * sizeof(Item));
         }
-        multiply<P>(later + row * stride, stride, count, panel, sums[row]);
+        multiply<G>(later + row * stride, stride, count, panel, sums[row]);
       }
       for (int row = 0; row < active; ++row) {
         for (int v = 0; v < panel.vectors; ++v) {
           const int unit = first + v * kLanes;
           const Item* factors = factors_of(row, unit);
           Floats dh = load(dx + tokens[row] * hidden + unit);
-          if (row < continuing) dh += load(sums[row] + v * kLanes);
+          if (row < continuing) {
+            const Floats sum = load(sums[row] + v * kLanes);
+            dh += G::kQuantised ? sum * load(weight.scales.data() + unit) * steps[row] : sum;
+          }
           float* cell = carried + row * hidden + unit;
           const Floats dc = fma(dh, load(factors + kToCell * kLanes), load(cell));
           store(cell, fma(-dc, load(factors + kForgotten * kLanes), dc));
           FASTCBM_UNROLL
           for (int gate = 0; gate < kGates; ++gate) {
-            store(now + row * stride + gate * hidden + unit,
+            store(gates_of(row) + gate * hidden + unit,
                   (gate == kToOutput ? dh : dc) * load(factors + gate * kLanes));
           }
         }
       }
     }
     for (int row = 0; row < active; ++row)
-      std::copy_n(now + row * stride, kGates * hidden, gates_of(row));
+      steps[row] = encode_activations<G>(later + row * stride, gates_of(row), kGates * hidden);
   }
 }
 
-template <class P>
+template <class P, class G = P>
 void lstm_backward(const LstmCall& call, const LstmGradients& gradients, int threads) {
+  if (gradients.int8_products && !G::kQuantised)
+    return lstm_backward<P, Int8>(call, gradients, threads);
   using Item = typename P::Item;
   static thread_local Buffer<Item> scratch;
   static thread_local Matrix packed[2];
@@ -79,22 +86,22 @@ void lstm_backward(const LstmCall& call, const LstmGradients& gradients, int thr
   Item* const gates = scratch.reserve(count * 2 * width);  // [token][direction][gate][unit]
 
   parallel_for(2, threads, [&](int direction) {
-    pack_down<P>(matrices[direction], gradients.recurrent_weight + direction * width * hidden,
+    pack_down<G>(matrices[direction], gradients.recurrent_weight + direction * width * hidden,
                  hidden, hidden, width, 1);
   });
   const LstmGroups groups(call.texts, threads);
   parallel_for(2 * groups.count(), threads, [&](int64_t task) {
     const int64_t first = groups.cuts[task / 2], texts = groups.cuts[task / 2 + 1] - first;
-    lstm_direction_backward<P>(call, gradients.x, matrices[task % 2], task % 2,
-                               &groups.order[first], texts, gates);
+    lstm_direction_backward<P, G>(call, gradients.x, matrices[task % 2], task % 2,
+                                  &groups.order[first], texts, gates);
   });
 
   for (int direction = 0; direction < 2; ++direction) {
     float* out = gradients.recurrent_weight_gradient + direction * width * hidden;
     if (count == 0) std::fill_n(out, width * hidden, 0.0f);
-    pack_down<P>(matrices[0], static_cast<const Item*>(call.previous) + direction * hidden,
+    pack_down<G>(matrices[0], static_cast<const Item*>(call.previous) + direction * hidden,
                  2 * hidden, hidden, count, threads);
-    linear<P>({.weight = matrices,
+    linear<G>({.weight = matrices,
                .x = strided(gates + direction * width, 1, 2 * width),
                .count = width,
                .width = count,
@@ -104,8 +111,8 @@ void lstm_backward(const LstmCall& call, const LstmGradients& gradients, int thr
   }
 
   const TokensByRow tokens(call.table.rows, call.texts, gradients.table_rows);
-  tokens.each_block(threads, [&](int64_t first_row, int64_t last_row) {
-    tokens.sum_into(static_cast<Item*>(gradients.table), 2 * width, first_row, last_row, 2 * width,
+  tokens.each_row(threads, [&](int64_t row) {
+    tokens.sum_into(static_cast<Item*>(gradients.table) + row * 2 * width, row, 2 * width,
                     [&](TokensByRow::Use use) { return gates + use.token * 2 * width; });
   });
 }

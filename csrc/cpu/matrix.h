@@ -92,24 +92,40 @@ Matrices pack(int count, int columns, int depth, int threads, const WeightsOf& w
   return pack<P>(count, columns, depth, threads, weights_of, [](int) { return kSignedZero; });
 }
 
-// Packs a [depth, columns] source, which needs no transposing. Not for int8.
+// Packs a [depth, columns] source, which needs no transposing.
 template <class P, class Source>
 void pack_down(Matrix& matrix, const Source* source, int64_t stride, int columns, int depth,
                int threads) {
-  constexpr int kWordsPerTask = 64;
+  constexpr int kAhead = 16;
   reshape<P>(matrix, columns, depth);
   const int64_t words = matrix.words;
-  uint32_t* const panels = matrix.panels.data();
-  parallel_for(ceil_div(words, kWordsPerTask), threads, [=](int64_t task) {
-    for (int64_t word = task * kWordsPerTask; word < std::min(words, (task + 1) * kWordsPerTask);
-         ++word) {
-      const int64_t row = word * kItemsPerWord<P>;
-      for (int column = 0; column < columns; column += kLanes) {
-        const int in_panel = column % kPanelColumns;
-        store(
-            panels + (column - in_panel) * words + word * kPanelColumns + in_panel,
-            encode_down<P>(source + row * stride + column, stride, depth - row, columns - column));
+  parallel_for(ceil_div(columns, kPanelColumns), threads, [=, &matrix](int64_t panel) {
+    const int first = panel * kPanelColumns, count = std::min(kPanelColumns, columns - first);
+    Floats per_step[kTileVectors] = {};
+    Ints of_zeros[kTileVectors] = {};
+    if constexpr (P::kQuantised) {
+      float* steps = matrix.scales.data() + first;
+      steps_down<true>(steps, source + first, stride, depth, count);
+      for (int v = 0; v * kLanes < count; ++v) per_step[v] = 1 / load(steps + v * kLanes);
+    }
+    uint32_t* to = matrix.panels.data() + first * words;
+    for (int64_t row = 0; row < words * kItemsPerWord<P>; row += kItemsPerWord<P>) {
+      const Source* from = source + row * stride + first;
+      for (int at = kAhead; at < kAhead + kItemsPerWord<P> && row + at < depth; ++at)
+        prefetch(from + at * stride, count * sizeof(Source));
+      FASTCBM_UNROLL
+      for (int v = 0; v < kTileVectors; ++v, to += kLanes) {
+        if (v * kLanes >= count) continue;
+        const Words word = encode_down<P>(from + v * kLanes, stride, depth - row,
+                                          count - v * kLanes, per_step[v], kWeightZero);
+        store(to, word);
+        if constexpr (P::kQuantised)
+          of_zeros[v] = dot_int8(of_zeros[v], kSignedZero * 0x01010101u + Words{}, word);
       }
+    }
+    for (int v = 0; P::kQuantised && v < kTileVectors; ++v) {
+      store(reinterpret_cast<uint32_t*>(matrix.starts.data() + first + v * kLanes),
+            Words(-of_zeros[v]));
     }
   });
 }

@@ -36,11 +36,12 @@ constexpr int kWeightZero = 0;
 constexpr int kSignedZero = kUnsignedDot ? 128 : 0;
 constexpr int kRectifiedZero = kUnsignedDot ? 0 : -128;
 constexpr float kLargestCode = 127;
+constexpr float kLeastRange = 1e-20f;  // A row of zeros still needs a step.
 
 // The value of one int8 step, for values up to `largest` in size. Other precisions do not scale.
 template <class P>
 FASTCBM_INLINE float step_for(Floats largest, float codes = kLargestCode) {
-  if constexpr (P::kQuantised) return std::max(spread_max(largest)[0], 1e-20f) / codes;
+  if constexpr (P::kQuantised) return std::max(spread_max(largest)[0], kLeastRange) / codes;
   return 1;
 }
 
@@ -77,16 +78,43 @@ FASTCBM_INLINE float encode_activations(typename P::Item* to, const Source* from
 }
 
 // For a source whose depth runs down its rows: one word for each of `count` neighbouring columns,
-// made of the next `rows_left` rows or as many as a word holds. Not for int8.
+// made of the next `rows_left` rows or as many as a word holds.
 template <class P, class Source>
 FASTCBM_INLINE Words encode_down(const Source* from, int64_t stride, int64_t rows_left,
-                                 int64_t count) {
-  if (rows_left <= 0) return Words{};
-  const Floats low = load_some(from, count);
-  if constexpr (kItemsPerWord<P> == 1) return Words(low);
-  const Floats high = rows_left > 1 ? load_some(from + stride, count) : Floats{};
-  if constexpr (sizeof(Source) == 2) return Words(high) | Words(low) >> 16;
-  return (round_to_bf16(high) & 0xFFFF0000) | round_to_bf16(low) >> 16;
+                                 int64_t count, Floats per_step, int zero) {
+  const auto row = [&](int i) FASTCBM_INLINE_LAMBDA {
+    return i < rows_left ? load_some(from + i * stride, count) : Floats{};
+  };
+  if constexpr (P::kQuantised) {
+    // The codes are made positive, so that adding them carries nothing from byte to byte.
+    Words word = -0x01010101u * std::bit_cast<uint32_t>(kRounder) + Words{};
+    FASTCBM_UNROLL
+    for (int i = 0; i < 4; ++i)
+      word += Words(fma(row(i), per_step, splat(kRounder + 128))) << 8 * i;
+    return zero ? word : word ^ 0x80808080;
+  }
+  if constexpr (kItemsPerWord<P> == 1) return Words(row(0));
+  if constexpr (sizeof(Source) == 2) return Words(row(1)) | Words(row(0)) >> 16;
+  return (round_to_bf16(row(1)) & 0xFFFF0000) | round_to_bf16(row(0)) >> 16;
+}
+
+// Writes the int8 step of each column of such a source, up to a whole vector. Weights also bound
+// the sum of two neighbours: see weight_step.
+template <bool AreWeights, class Source>
+void steps_down(float* steps, const Source* from, int64_t stride, int64_t depth, int columns) {
+  constexpr int kAhead = 16;
+  std::fill_n(steps, round_up(columns, kLanes), kLeastRange);
+  for (int64_t row = 0; row < depth; row += 2, from += 2 * stride) {
+    for (int64_t ahead = kAhead; ahead < std::min<int64_t>(kAhead + 2, depth - row); ++ahead)
+      prefetch(from + ahead * stride, columns * sizeof(Source));
+    for (int c = 0; c < columns; c += kLanes) {
+      const Floats a = load_some(from + c, columns - c),
+                   b = row + 1 < depth ? load_some(from + stride + c, columns - c) : Floats{};
+      const Floats larger = max(abs(a), abs(b));
+      store(steps + c, max(load(steps + c), AreWeights ? max(larger, abs(a + b)) : larger));
+    }
+  }
+  for (int c = 0; c < columns; c += kLanes) store(steps + c, load(steps + c) / kLargestCode);
 }
 
 // Calls use(pointer) with the matrix's data as the type that it has.

@@ -19,42 +19,32 @@ class TokensByRow {
     }
   }
 
-  // Writes `width` values of each row: the sum of source_of(use), where that is not null.
+  // Writes `width` values of one row: the sum of source_of(use), where that is not null.
   template <class Item, class SourceOf>
-  void sum_into(Item* table, int64_t stride, int64_t first_row, int64_t last_row, int width,
-                const SourceOf& source_of) const {
-    constexpr int kBlock = 8;
-    for (int64_t row = first_row; row < last_row; ++row) {
-      int at = 0;
-      for (; at + kBlock * kLanes <= width; at += kBlock * kLanes)
-        sum<kBlock>(table + row * stride, row, at, source_of);
-      for (; at < width; at += kLanes) sum<1>(table + row * stride, row, at, source_of);
-    }
+  FASTCBM_INLINE void sum_into(Item* out, int64_t row, int width, const SourceOf& source_of) const {
+    constexpr int64_t kAhead = 2;
+    const int64_t last_use = std::ssize(uses_) - 1;
+    with_row_sums<Item>(0, width, [&](int first, auto sum) FASTCBM_INLINE_LAMBDA {
+      for (int64_t use = starts_[row]; use < starts_[row + 1]; ++use) {
+        if (const Item* ahead = source_of(uses_[std::min(use + kAhead, last_use)]))
+          sum.prefetch(ahead + first);
+        if (const Item* source = source_of(uses_[use])) sum.add(source + first);
+      }
+      sum.each(first, [=](int column, Floats x) FASTCBM_INLINE_LAMBDA { store(out + column, x); });
+    });
   }
 
-  // Calls task(first row, last row) over the whole table.
+  // Calls task(row) for each row of the table.
   template <class Task>
-  void each_block(int threads, const Task& task) const {
+  void each_row(int threads, const Task& task) const {
     constexpr int64_t kRows = 16;
     const int64_t rows = starts_.size() - 2;
-    parallel_for(ceil_div(rows, kRows), threads,
-                 [&](int64_t block) { task(block * kRows, std::min(rows, (block + 1) * kRows)); });
+    parallel_for(ceil_div(rows, kRows), threads, [&](int64_t block) {
+      for (int64_t row = block * kRows; row < std::min(rows, (block + 1) * kRows); ++row) task(row);
+    });
   }
 
  private:
-  template <int Vectors, class Item, class SourceOf>
-  FASTCBM_INLINE void sum(Item* out, int64_t row, int at, const SourceOf& source_of) const {
-    Floats sums[Vectors] = {};
-    for (int64_t use = starts_[row]; use < starts_[row + 1]; ++use) {
-      const Item* source = source_of(uses_[use]);
-      if (!source) continue;
-      FASTCBM_UNROLL
-      for (int v = 0; v < Vectors; ++v) sums[v] += load(source + at + v * kLanes);
-    }
-    FASTCBM_UNROLL
-    for (int v = 0; v < Vectors; ++v) store(out + at + v * kLanes, sums[v]);
-  }
-
   std::vector<int64_t> starts_;
   std::vector<Use> uses_;
 };

@@ -140,7 +140,7 @@ FASTCBM_INLINE Floats reciprocal(Floats x) {
 template <bool Exact>
 FASTCBM_INLINE Floats tanh(Floats x) {
 #ifdef FASTCBM_HAS_ROUGH_TANH
-  if constexpr (!Exact) return rough_tanh(x);
+  if constexpr (!Exact) return rough_tanh<1>(x);
 #endif
   const Floats clamped = min(splat(20), max(splat(-20), x));
   return fma(reciprocal<Exact>(1.0f + exp2<Exact>(clamped, -2 * kLog2E)), splat(2), splat(-1));
@@ -148,6 +148,9 @@ FASTCBM_INLINE Floats tanh(Floats x) {
 
 template <bool Exact>
 FASTCBM_INLINE Floats sigmoid(Floats x) {
+#ifdef FASTCBM_HAS_ROUGH_TANH
+  if constexpr (!Exact) return rough_tanh<2>(x) + 0.5f;
+#endif
   return fma(tanh<Exact>(0.5f * x), splat(0.5f), splat(0.5f));
 }
 

@@ -1,6 +1,8 @@
 """Registers the torch ops, and hands their tensors to the kernels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import torch
@@ -8,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fastcbm import _C, cpu
-from fastcbm.config import WIDTH_STEP
+from fastcbm.config import WIDTH_STEP, Precision
 from fastcbm.ops.cuda import kernels as cuda_kernels
 from fastcbm.ops.cuda import self_check_results
 
@@ -16,6 +18,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # `torch.library.custom_op` would import dynamo at its first call, which takes over a second.
 LIBRARY = torch.library.Library("fastcbm", "DEF")
+
+_PRECISIONS: dict[torch.dtype, Precision] = {torch.bfloat16: "bf16", torch.int8: "int8"}
+_int8_gradients = ContextVar("int8_gradients", default=False)
 
 
 def define(
@@ -66,6 +71,24 @@ def compute_dtype(x: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(x.device.type) if cast else x.dtype
 
 
+@contextmanager
+def int8_gradients() -> Iterator[None]:
+    """Let backward passes on the CPU do their matrix products in int8, where that is faster.
+
+    A gradient is then off by a few percent, without bias, which is far less than a batch's noise.
+    """
+    before = _int8_gradients.set(cpu.build().has_int8_dot)
+    try:
+        yield
+    finally:
+        _int8_gradients.reset(before)
+
+
+def gradient_dtype(d_out: Tensor, dtype: torch.dtype) -> torch.dtype:
+    """Return the dtype of the products with `d_out`, after a forward pass in `dtype`."""
+    return torch.int8 if _int8_gradients.get() and d_out.is_cpu else dtype
+
+
 def has_kernel(op: str, x: Tensor, cpu_widths: Sequence[int], fits_cuda: bool) -> bool:
     """Tell whether an op has a kernel for its input.
 
@@ -90,7 +113,7 @@ def has_kernel(op: str, x: Tensor, cpu_widths: Sequence[int], fits_cuda: bool) -
 
 def kernels_for(dtype: torch.dtype) -> _C.Kernels:
     """Return the CPU kernels that compute in this `dtype`."""
-    return cpu.kernels("bf16" if dtype == torch.bfloat16 else "fp32")
+    return cpu.kernels(_PRECISIONS.get(dtype, "fp32"))
 
 
 def strided_view(tensor: Tensor) -> NDArray[Any]:

@@ -14,6 +14,7 @@ from fastcbm.ops.library import (
     compute_dtype,
     define,
     differentiate,
+    gradient_dtype,
     kernels_for,
     strided_view,
     view,
@@ -55,6 +56,7 @@ def gradients(
     d_out: Tensor, x: Tensor, weight: Tensor, dtype: torch.dtype
 ) -> tuple[Tensor, Tensor]:
     """Return the gradients of `x` and of `weight` in fp32, given that of the output, `d_out`."""
+    dtype = gradient_dtype(d_out, dtype)
     d_x = product(d_out, weight.T, None, dtype, torch.float32)
     return d_x, product(d_out.T, x.T, None, dtype, torch.float32)
 

@@ -8,7 +8,15 @@ from torch import Tensor
 
 from fastcbm import _C
 from fastcbm.ops import reference
-from fastcbm.ops.library import define, differentiate, floats, has_kernel, kernels_for, view
+from fastcbm.ops.library import (
+    define,
+    differentiate,
+    floats,
+    gradient_dtype,
+    has_kernel,
+    kernels_for,
+    view,
+)
 from fastcbm.ops.linear import linear
 from fastcbm.ops.padding import pad
 
@@ -103,7 +111,8 @@ def _gradients(
     given = d_x, factors, previous, rows, offsets, recurrent_weight
     results = _allocate_gradients(*given, table_rows)
     arrays = map(view, given + results)
-    _C.lstm_backward(kernels_for(factors.dtype), *arrays, torch.get_num_threads())
+    in_int8 = gradient_dtype(d_x, factors.dtype) == torch.int8
+    _C.lstm_backward(kernels_for(factors.dtype), *arrays, in_int8, torch.get_num_threads())
     return results
 
 

@@ -14,6 +14,7 @@ FASTCBM_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps
 FASTCBM_INLINE Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 FASTCBM_INLINE Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 FASTCBM_INLINE Floats rough_reciprocal(Floats x) { return _mm256_rcp_ps(x); }
+FASTCBM_INLINE unsigned nonzero_lanes(Floats x) { return _mm256_movemask_ps(__m256(x != 0)); }
 
 // One block, or the compiler hoists the products and spills the tile's sums.
 FASTCBM_INLINE Ints dot_int8(Ints sum, Words a, Words b) {

@@ -8,6 +8,9 @@ FASTCBM_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps
 FASTCBM_INLINE Floats max(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 FASTCBM_INLINE Floats min(Floats a, Floats b) { return _mm512_min_ps(a, b); }
 FASTCBM_INLINE Floats rough_reciprocal(Floats x) { return _mm512_rcp14_ps(x); }
+FASTCBM_INLINE unsigned nonzero_lanes(Floats x) {
+  return _mm512_test_epi32_mask(__m512i(x), _mm512_set1_epi32(0x7FFFFFFF));
+}
 
 // Around the intrinsic, GCC copies every sum to another register and back.
 FASTCBM_INLINE Ints dot_int8(Ints sum, Words a, Words b) {
@@ -28,9 +31,10 @@ FASTCBM_INLINE void store_low_bytes(uint8_t* to, Words x) {
   _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm512_cvtepi32_epi8(__m512i(x)));
 }
 
-// tanh to 1e-3, as 32 straight segments that one permute looks up. Segment i is centred
-// on i / 7, and the last is flat at 1.
+// tanh(x / Shrink) / Shrink to 1e-3, as 32 straight segments that one permute looks up. Segment i
+// of tanh is centred on i / 7, and the last is flat at 1.
 #define FASTCBM_HAS_ROUGH_TANH
+template <int Shrink>
 FASTCBM_INLINE Floats rough_tanh(Floats x) {
   alignas(64) static constexpr float kSlopes[32] = {
       0.99870, 0.97830, 0.92141, 0.83596, 0.73307, 0.62393, 0.51767, 0.42050,
@@ -42,12 +46,16 @@ FASTCBM_INLINE Floats rough_tanh(Floats x) {
       0.43098, 0.51751, 0.59671, 0.66693, 0.72765, 0.77914, 0.82212, 0.85756,
       0.88649, 0.90991, 0.92875, 0.94382, 0.95582, 0.96533, 0.97285, 0.97878,
       0.98344, 0.98710, 0.98996, 0.99220, 0.99394, 0.99530, 0.99636, 1.00000};
-  constexpr int kSmallerMagnitude = 0b1010;
-  const Floats size = _mm512_range_ps(x, _mm512_set1_ps(31 / 7.0f), kSmallerMagnitude);
-  const __m512i segment = __m512i(fma(size, _mm512_set1_ps(7), _mm512_set1_ps(0x1.8p23f)));
-  const Floats slope =
-      _mm512_permutex2var_ps(_mm512_load_ps(kSlopes), segment, _mm512_load_ps(kSlopes + 16));
-  const Floats intercept = _mm512_permutex2var_ps(_mm512_load_ps(kIntercepts), segment,
-                                                  _mm512_load_ps(kIntercepts + 16));
-  return Floats(Words(fma(slope, size, intercept)) | (Words(x) & 0x80000000));
+  constexpr int kSmallerMagnitude = 0b1010, kWithSignOf = 0xF8;
+  const Floats size = _mm512_range_ps(x, _mm512_set1_ps(Shrink * 31 / 7.0f), kSmallerMagnitude);
+  const __m512i segment =
+      __m512i(fma(size, _mm512_set1_ps(7.0f / Shrink), _mm512_set1_ps(0x1.8p23f)));
+  const auto look_up = [=](const float* table, float factor) FASTCBM_INLINE_LAMBDA {
+    return _mm512_permutex2var_ps(_mm512_load_ps(table) * factor, segment,
+                                  _mm512_load_ps(table + 16) * factor);
+  };
+  const Floats y =
+      fma(look_up(kSlopes, 1.0f / Shrink / Shrink), size, look_up(kIntercepts, 1.0f / Shrink));
+  return Floats(
+      _mm512_ternarylogic_epi32(__m512i(y), __m512i(x), _mm512_set1_epi32(1 << 31), kWithSignOf));
 }

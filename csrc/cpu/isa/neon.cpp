@@ -21,6 +21,9 @@ FASTCBM_INLINE Floats rough_reciprocal(Floats x) {
   const float32x4_t estimate = vrecpeq_f32(x);
   return estimate * vrecpsq_f32(x, estimate);
 }
+FASTCBM_INLINE unsigned nonzero_lanes(Floats x) {
+  return vaddvq_u32(uint32x4_t(Words(x != 0) & Words{1, 2, 4, 8}));
+}
 
 FASTCBM_INLINE Ints dot_int8(Ints sum, Words a, Words b) {
   return vdotq_s32(sum, int8x16_t(a), int8x16_t(b));

@@ -22,6 +22,12 @@ FASTCBM_INLINE Floats min(Floats a, Floats b) { return a < b ? a : b; }
 // Good to 11 bits or more.
 FASTCBM_INLINE Floats rough_reciprocal(Floats x) { return 1.0f / x; }
 
+// Bit i is set if lane i is not zero.
+FASTCBM_INLINE unsigned nonzero_lanes(Floats x) {
+  const Ints bits = (x != 0) & Ints{1, 2, 4, 8};
+  return bits[0] | bits[1] | bits[2] | bits[3];
+}
+
 // Each lane adds the four products of its bytes.
 FASTCBM_INLINE Ints dot_int8(Ints sum, Words a, Words b) {
   FASTCBM_UNROLL

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -42,6 +43,7 @@
 #endif
 
 #define FASTCBM_INLINE [[gnu::always_inline]] inline
+#define FASTCBM_INLINE_LAMBDA __attribute__((always_inline))
 #define FASTCBM_UNROLL FASTCBM_PRAGMA(GCC unroll 16)
 
 // Declares Floats, Ints and Words, a register of each, and kLanes.

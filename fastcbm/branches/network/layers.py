@@ -103,11 +103,14 @@ class NativeLayers:
         gates = self.weights.get("lstm_bias", np.zeros(0, np.float32)).ravel()
         taps = len(weight) - len(gates)
         bias = np.concatenate([np.zeros(taps, np.float32), gates])
-        projection = _C.Linear(self.table_kernels, weight, bias, self._threads)
+        # Without instructions for it, bf16 is slower than fp32.
+        kernels = self.table_kernels if cpu.build().has_bf16_dot else cpu.kernels("fp32")
+        projection = _C.Linear(kernels, weight, bias, self._threads)
         row_bytes = len(bias) * self._kernels.table_item_bytes
         capacity = max(cache_bytes // row_bytes, config.window_tokens)
         self.run_tokens = min(RUN_TOKENS_PER_THREAD * self._threads, capacity)
-        table = empty_table(self._kernels, min(len(embeddings), capacity), len(bias))
+        rows = min(len(embeddings), capacity)
+        table = empty_table(rows, len(bias), self._kernels.table_item_bytes)
         self._cache = TokenCache(Embeddings(self.weights), projection, table)
         self._conv_table, self._lstm_table = table[:, :taps], table[:, taps:]
 
@@ -151,7 +154,7 @@ class NativeLayers:
     def _taps_of_states(self, states: States) -> tuple[NDArray[Any], Tokens]:
         rows = np.arange(len(states.x), dtype=np.int32)
         width = sum(self.config.conv_windows) * self.config.channels
-        table = empty_table(self._kernels, len(rows), width)
+        table = empty_table(len(rows), width, self._kernels.table_item_bytes)
         self._state_taps.fill_table(states.x, table, rows, self._threads)
         return table, Tokens(rows, states.offsets)
 
@@ -179,7 +182,7 @@ class NativeLayers:
         return pooled, log_sums
 
     def lstm(self, tokens: Tokens) -> States:
-        x = np.empty((len(tokens.rows), self.config.hidden), np.float32)
+        x = empty_table(len(tokens.rows), self.config.hidden, 4)
         self._lstm.apply(self._lstm_table, *tokens, x, self._threads)
         return States(x, tokens.offsets)
 

@@ -16,12 +16,12 @@ Rows = NDArray[np.int32]
 _CACHE_LINE = 64
 
 
-def empty_table(kernels: _C.Kernels, rows: int, width: int) -> NDArray[Any]:
+def empty_table(rows: int, width: int, item_bytes: int) -> NDArray[Any]:
     """Allocate `rows` of `width` on cache-line boundaries. They take memory once written."""
-    size = rows * width * kernels.table_item_bytes
+    size = rows * width * item_bytes
     memory = np.empty(size + _CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE
-    dtype = np.float32 if kernels.table_item_bytes == 4 else np.uint16
+    dtype = np.float32 if item_bytes == 4 else np.uint16
     return memory[start : start + size].view(dtype).reshape(rows, width)
 
 

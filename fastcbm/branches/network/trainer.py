@@ -16,6 +16,7 @@ from fastcbm.errors import FastcbmError
 from fastcbm.nn.layers import FusedLayers, TorchLayers
 from fastcbm.nn.network import Network
 from fastcbm.nn.ranks import Ranks, training_autocast
+from fastcbm.ops.library import int8_gradients
 from fastcbm.text.batch import Batch
 
 # A pass holds some 25 KB for each token. A larger batch takes several, and adds their gradients.
@@ -114,7 +115,8 @@ class Trainer:
                     logits = (parallel or self._network)(run, vectors, dropout[chosen], self.layers)
                 loss = weight * loss_of(logits, chosen)
                 # DistributedDataParallel averages over the ranks what has to be summed.
-                (loss * ranks.count).backward()
+                with int8_gradients():
+                    (loss * ranks.count).backward()
             total += loss.detach()
         assert vectors.grad is not None
         gradient = vectors.grad if ranks.count == 1 else ranks.sum_(vectors.grad / ranks.count)
