@@ -65,11 +65,12 @@ def _print_labels(tally: LabelTally) -> None:
         (
             row.label + ("" if row.seen else " (never seen)"),
             *(f"{share:.1%}" for share in (row.precision, row.recall, row.f1)),
+            *("" if area is None else f"{area:.3f}" for area in (row.roc_auc, row.pr_auc)),
             f"{row.support:,}",
         )
         for row in shown
     )
-    print_table(rows, ("Label", "Precision", "Recall", "F1", "Records"))
+    print_table(rows, ("Label", "Precision", "Recall", "F1", "ROC AUC", "PR AUC", "Records"))
     print("" if shown is labels else f"These are the weakest of {len(labels):,}. --json has all.\n")
 
 

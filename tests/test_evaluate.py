@@ -7,16 +7,19 @@ import pytest
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import (
     accuracy_score,
+    average_precision_score,
     confusion_matrix,
     f1_score,
     precision_recall_fscore_support,
+    roc_auc_score,
 )
 from sklearn.preprocessing import MultiLabelBinarizer
 from synthetic import COLOURS, keyword_texts, write
 
 import fastcbm
 from fastcbm.errors import InputError
-from fastcbm.evaluation.metrics import evaluate
+from fastcbm.evaluation import areas
+from fastcbm.evaluation.metrics import evaluate, in_batches
 
 
 def test_metrics_are_scikit_learn_s(model_path, example):
@@ -145,3 +148,40 @@ def test_a_threshold_keeps_what_classify_keeps_and_no_lower_one_would_do(
                 advice["kept"],
                 advice["kept_share"],
             )
+
+
+@pytest.mark.parametrize("task", ["classification", "multi-label"])
+def test_the_areas_are_scikit_learn_s_and_a_sample_comes_close(task, monkeypatch):
+    rng = np.random.default_rng(0)
+
+    def drawn(count):
+        if task == "classification":
+            return rng.choice(COLOURS, count).tolist()
+        return [tuple(c for c in COLOURS if rng.random() < 0.4) for _ in range(count)]
+
+    labels = drawn(3000)
+    texts = keyword_texts(labels)
+    classifier = fastcbm.Classifier(arch="ngram").fit(texts[:200], labels[:200])
+    # Copies and blanks make ties, and a third of the labels are at random.
+    texts, truth = [*texts, *texts[:500], "", ""], [*labels[:2500], *drawn(1002)]
+    scores, expected = classifier.predict_proba(texts), {}
+    for column, name in enumerate(classifier.classes_):
+        has = [name in np.atleast_1d(label) for label in truth]
+        pair = has, scores[:, column]
+        expected[name] = roc_auc_score(*pair), average_precision_score(*pair)
+
+    for most, tolerance in (areas.MOST_SCORES, 1e-6), (4000, 0.04):
+        monkeypatch.setattr(areas, "MOST_SCORES", most)
+        result = evaluate(classifier.engine, in_batches(texts, truth))
+        for row in result.labels.by_label():
+            assert (row.roc_auc, row.pr_auc) == pytest.approx(expected[row.label], abs=tolerance)
+        means = result.figures["roc_auc"], result.figures["pr_auc"]
+        assert means == pytest.approx(np.mean(list(expected.values()), axis=0), abs=tolerance)
+
+
+def test_a_label_that_all_records_have_or_the_model_lacks_has_no_areas(model_path):
+    engine = fastcbm.load(model_path).engine
+    assert "roc_auc" not in evaluate(engine, [(["a bug", "a crash"], ["bug", "bug"])]).figures
+    result = evaluate(engine, [(["the app has a bug", "hello"], ["bug", "greeting"])])
+    found = {row.label: row.roc_auc for row in result.labels.by_label()}
+    assert (found["bug"], found["greeting"], result.figures["roc_auc"]) == (1, None, 1)

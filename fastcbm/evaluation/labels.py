@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastcbm.errors import InputError
+from fastcbm.evaluation.areas import Areas, Rankings
 from fastcbm.evaluation.truth import Judged, Pairs, Truth
 from fastcbm.probabilities import rounded
 
@@ -28,6 +29,9 @@ class LabelFigures:
     predicted: int
     seen: bool
     """This says whether the model was trained on it."""
+    roc_auc: float | None = None
+    """The areas are None for a label that was not seen, or that all records have or none."""
+    pr_auc: float | None = None
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,7 @@ def _listed(pairs: Pairs, chosen: NDArray[np.bool_]) -> list[tuple[int, int]]:
 
 
 class LabelTally:
-    """Gathers the labels that a model gives, in ten bytes each, to compare with the `truth`.
+    """Gathers the labels that a model gives, and its scores, to compare with the `truth`.
 
     Add every batch before asking for figures.
     """
@@ -94,12 +98,14 @@ class LabelTally:
         self._support: Counter[int] = Counter()
         self._confused: Counter[tuple[int, int]] = Counter()
         self._parts: list[tuple[NDArray[Any], ...]] = []
+        self._rankings = Rankings(len(truth.model.labels))
         self._records = self._exact = 0
 
     def add(self, batch: Judged) -> None:
         """Count the given and the true labels of a `batch`."""
         (rows, given), (_, true) = batch.given, batch.true
         self._support.update(true.tolist())
+        self._rankings.add(batch)
         has_text = batch.scores.has_tokens[rows]
         scores = batch.values[rows, given]
         self._parts.append((given.astype(np.int32), scores, batch.right, has_text))
@@ -118,6 +124,10 @@ class LabelTally:
         """Return each given label's number and score, whether it is right, and if it had a text."""
         return [np.concatenate(column) for column in zip(*self._parts, strict=True)]
 
+    @cached_property
+    def _areas(self) -> dict[int, Areas]:
+        return self._rankings.areas()
+
     def by_label(self) -> list[LabelFigures]:
         """Return the figures of each label that occurs or is predicted."""
         labels, _, right, _ = self._given
@@ -133,19 +143,22 @@ class LabelTally:
                 support=support,
                 predicted=predicted[number],
                 seen=number < len(self._truth.model.labels),
+                **(self._areas[number]._asdict() if number in self._areas else {}),
             )
             for number, key in enumerate(keys)
             if (support := self._support[number]) or predicted[number]
         ]
 
     def figures(self) -> dict[str, float]:
-        """Return the accuracy, the macro and micro F1, and the expected calibration error."""
+        """Return the accuracy, the F1s, any labels' mean areas, and the calibration error."""
         right, f1s = self._given[2], [label.f1 for label in self.by_label()]
         gaps = (bin.count * abs(bin.mean_score - bin.accuracy) for bin in self.calibration())
+        areas = np.mean(list(self._areas.values()), axis=0).tolist() if self._areas else []
         return {
             "accuracy": self._exact / self._records,
             "macro_f1": _share(sum(f1s), len(f1s)),
             "micro_f1": _share(2 * right.sum(), len(right) + self._support.total()),
+            **dict(zip(Areas._fields, areas, strict=False)),
             "ece": _share(sum(gaps), len(right)),
         }
 

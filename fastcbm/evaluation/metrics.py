@@ -21,6 +21,8 @@ FIGURE_NAMES = {
     "accuracy": ("Accuracy", ".2%"),
     "macro_f1": ("Macro F1", ".2%"),
     "micro_f1": ("Micro F1", ".2%"),
+    "roc_auc": ("ROC AUC", ".4f"),
+    "pr_auc": ("PR AUC", ".4f"),
     "ece": ("Calibration error", ".3f"),
     "rmse": ("RMSE", ".4g"),
     "spearman": ("Spearman", ".3f"),
@@ -39,7 +41,8 @@ class Metrics:
     Attributes
     ----------
     figures : dict[str, float]
-        It has accuracy, macro_f1, micro_f1 and ece, from 0 to 1, or else rmse and spearman.
+        It has accuracy, macro_f1, micro_f1, roc_auc, pr_auc and ece, from 0 to 1, or else rmse and
+        spearman. The two areas are left out if no label has them.
     records, without_label : int
         The numbers of records with a label and without one. The latter are left out.
     without_text : int
