@@ -12,11 +12,17 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
+# simdjson's two source files come with its Python binding, which is only a build requirement.
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -c
+          "import importlib.metadata as m; print(m.distribution('pysimdjson').locate_file('simdjson'))"
+  OUTPUT_VARIABLE simdjson_folder OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.cpp)
 list(FILTER sources EXCLUDE REGEX bindings/cuda.cpp)
 pybind11_add_module(_C NO_EXTRAS ${sources})
 target_include_directories(_C PRIVATE csrc)
+target_include_directories(_C SYSTEM PRIVATE ${simdjson_folder})
 target_link_libraries(_C PRIVATE OpenMP::OpenMP_CXX)
 # Left to fuse multiplies and adds itself, a compiler may round a full tile and a partial one
 # differently, and a text's score would depend on its neighbours.

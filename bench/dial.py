@@ -1,6 +1,7 @@
 """Measures accuracy and file-to-file speed on one thread, for our settings and for other tools.
 
     python bench/dial.py DATA FOLDER ag_news --plot docs/dial.svg
+    python bench/dial.py DATA FOLDER ag_news web_pages --cheapest
 
 FOLDER keeps every trained model. Each contender labels copies of the test split, from JSONL to
 JSONL. Ours is timed as a command, with its start-up, and the others with their models loaded.
@@ -59,6 +60,15 @@ def by_command(model: Path, flags: list[str], source: Path, target: Path) -> Non
 def contenders(name: str, options: argparse.Namespace) -> dict[str, Run]:
     training, runs = read(options.data / name / "train.jsonl.gz"), {}
     (folder := options.folder / name).mkdir(parents=True, exist_ok=True)
+    if options.cheapest:
+        title, model = "--network-share 0", folder / "paper.fcbm"
+        if not model.exists():  # This has the same n-grams, and trains in seconds.
+            title, model = "--arch ngram", folder / "ngram.fcbm"
+        if not model.exists():
+            fastcbm.Classifier(arch="ngram").fit(*training).save(model)
+        peers = dial_peers.fasttext_peers(*training, folder)
+        runs[f"fastcbm: {title}"] = partial(by_command, model, SETTINGS.get(title, []))
+        return runs | {title: partial(by_peer, predict) for title, predict in peers}
     for size, prefix in ("paper", "fastcbm"), ("small", "fastcbm small"):
         if not (model := folder / f"{size}.fcbm").exists():
             fastcbm.Classifier(size=size).fit(*training).save(model)
@@ -114,6 +124,7 @@ def main() -> None:
     parser.add_argument("sets", nargs="+")
     parser.add_argument("--plot", type=Path)
     parser.add_argument("--train-only", action="store_true", help="for a machine that is busy")
+    parser.add_argument("--cheapest", action="store_true", help="only n-grams beside fastText")
     options, results = parser.parse_args(), {}
     for name in options.sets:
         runs = contenders(name, options)

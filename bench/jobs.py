@@ -1,11 +1,12 @@
 """Measures what files and jobs cost around the model.
 
-    python bench/jobs.py DATA model.fcbm formats threads memory kills ray
+    python bench/jobs.py DATA model.fcbm formats threads serial memory kills ray
 
-The records are copies of ag_news's test split.
+The records are copies of ag_news's test split, and for `serial` of web_pages' too.
 """
 
 import argparse
+import ctypes
 import filecmp
 import gzip
 import os
@@ -13,15 +14,19 @@ import random
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from collections import Counter
 from contextlib import chdir
 from functools import partial
-from itertools import cycle
+from itertools import cycle, product
 from pathlib import Path
 
 from fastcbm.benchmarks.timing import race
 from fastcbm.config import RunSettings
 from fastcbm.jobs import Job, classify_files
+from fastcbm.progress import Progress
+from fastcbm.records.output import compressor
 from fastcbm.runtime.engine import Engine
 from fastcbm.runtime.model_file import load_model
 
@@ -29,11 +34,42 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from files import load, save
 
 FORMATS = ["jsonl", "jsonl.gz", "jsonl.zst", "json", "csv", "tsv", "parquet", "txt", "xlsx"]
+SERIAL_BYTES, SERIAL_THREADS = 800 << 20, 24
+
+
+class Sampler(Progress):
+    """Adds up a job's CPU time by the role of each thread, from its second batch on."""
+
+    def __init__(self) -> None:
+        source = Path(__file__).with_name("thread_sampler.c")
+        subprocess.run(["cc", "-shared", "-fPIC", "-O2", source, "-o", "sampler.so"], check=True)
+        self._native, self._roles = ctypes.CDLL("./sampler.so"), {}
+
+    def advanced(self, records: int, share: float | None = None) -> None:
+        if not self._roles:
+            self._native.sample_every(1000)
+            self._began = records, time.process_time()
+        if not self._roles or random.random() < 0.1:
+            for thread in threading.enumerate():
+                self._roles[thread.native_id] = thread.name.partition("_")[0]
+
+    def shares(self, records: int) -> tuple[float, Counter[str]]:
+        """Stop, and return the seconds of CPU time for a record, and each role's share of them."""
+        self._native.sample_every(0)
+        seconds = (time.process_time() - self._began[1]) / (records - self._began[0])
+        count, shares = ctypes.c_int.in_dll(self._native, "count").value, Counter()
+        for sample in (ctypes.c_int * count).in_dll(self._native, "samples"):
+            # Only the threads that compress Parquet start after the last batch.
+            shares[self._roles.get(abs(sample), "compressing")] += 1 / count
+            shares["GIL"] += (sample < 0) / count
+        self._roles = {}
+        return seconds, shares
 
 
 class Bench:
     def __init__(self, data: Path, model: Path) -> None:
         self.model, self._test = model.resolve(), (data / "ag_news" / "test.jsonl.gz").resolve()
+        self._data = data.resolve()
 
     def corpus(self, records: int) -> str:
         lines = gzip.decompress(self._test.read_bytes()).splitlines(keepends=True)
@@ -88,6 +124,44 @@ class Bench:
             f"One thread {seconds[1]:.1f} s, two {seconds[2]:.1f} s: {seconds[1] / seconds[2]:.2f}x"
         )
 
+    def serial(self) -> None:
+        """Find the share of the cheapest run that only one thread can do at a time.
+
+        The run has the threads of a large machine. Parquet's row groups hold 25 MB.
+        """
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        from fastcbm.records.formats.parquet import reader, writer
+
+        running, sampler = RunSettings(threads=SERIAL_THREADS, network_share=0), Sampler()
+        engine = Engine(load_model(self.model), running)
+        print("| Input and output | µs a record | GIL | Reader | Writer | Cores |")
+        print("|---|---|---|---|---|---|")
+        for name, format in product(["ag_news", "web_pages"], ["jsonl", "parquet", "jsonl.zst"]):
+            test, source = self._data / name / "test.jsonl.gz", Path(f"in.{format}")
+            data = gzip.decompress(test.read_bytes())
+            copies = SERIAL_BYTES // len(data)
+            if format == "parquet":
+                each = (25 << 20) // len(data)
+                group = pa.concat_tables([pa.Table.from_pylist(load(test))] * each)
+                with pq.ParquetWriter(source, group.schema, use_dictionary=False) as file:
+                    for _ in range(copies // each):
+                        file.write_table(group)
+            else:
+                with source.open("wb") as file:
+                    file.writelines([compressor(source)(data)] * copies)
+            os.sync()
+            tally = classify_files(engine, Job([source], output := Path(f"out.{format}")), sampler)
+            seconds, shares = sampler.shares(tally.read)
+            source.unlink(), output.unlink()
+            # These stages run side by side. Parquet is compressed after them, by a few threads.
+            stages = shares["GIL"], shares["reader"], shares["MainThread"]
+            longest = max(*stages, shares["ahead"] / reader._MOST_DECODERS)
+            cores = 1 / (longest + shares["compressing"] / writer._MOST_THREADS)
+            cells = " | ".join(f"{share:.1%}" for share in stages)
+            print(f"| {name}, {format} | {1e6 * seconds:.2f} | {cells} | {cores:.0f} |", flush=True)
+
     def memory(self) -> None:
         """Measure without the network, whose cache is bounded and which would take an hour."""
         for records in 100_000, 10_000_000:
@@ -141,7 +215,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("model", type=Path)
     parser.add_argument(
-        "cases", nargs="+", choices=["formats", "threads", "memory", "kills", "ray"]
+        "cases", nargs="+", choices=["formats", "threads", "serial", "memory", "kills", "ray"]
     )
     options = parser.parse_args()
     bench = Bench(options.data, options.model)

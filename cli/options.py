@@ -15,6 +15,16 @@ MODEL_PATH = Path("model.fcbm")
 writing = partial(typer.Option, rich_help_panel="Writing")
 
 ModelPath = Annotated[Path, typer.Option("--model", "-m", metavar="FILE", help="The model file.")]
+ModelPaths = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--model",
+        "-m",
+        metavar="FILE",
+        help="The model file. Several score in one pass, and name their fields after their files.",
+        show_default=str(MODEL_PATH),
+    ),
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
 Resume = Annotated[
     bool, typer.Option("--resume", help="Go on from the last checkpoint, if there is one.")

@@ -194,3 +194,26 @@ def conv_attention_backward(
 def state_attribution(kernels: Kernels, /, *arrays_then_threads: _Items | int) -> None: ...
 def lstm_backward(kernels: Kernels, /, *arrays_then_threads: _Items | int) -> None: ...
 def mix_attention_backward(kernels: Kernels, /, *arrays_then_threads: _Items | int) -> None: ...
+
+_Packed = tuple[NDArray[np.uint8], _Offsets]  # These are the arguments of `PackedTexts.at`.
+
+def count_lines(data: bytes, /) -> int: ...
+def parse_json_lines(
+    data: bytes, lines: int, paths: list[list[bytes]], watched_keys: list[bytes], /
+) -> tuple[_Offsets, _Offsets, _Offsets, list[_Packed], bool] | None:
+    """Return the objects' starts, stops, lines and texts, and whether one has a watched key.
+
+    It returns None for any line that is not plainly right. csrc/records/json.h says which.
+    """
+
+def without_members(objects: Sequence[str], keys: list[bytes], /) -> _Packed: ...
+def with_members(objects: Sequence[str], members: Sequence[str], end: bytes, /) -> bytes:
+    """Return each packed object with its `members`, which start with ", ", followed by `end`."""
+
+def concatenate(
+    pieces: list[Sequence[str] | bytes], rows: int, present: NDArray[np.bool_] | None, /
+) -> _Packed:
+    """Join packed texts and constants, row by row. A row that is not `present` is "null"."""
+
+def json_numbers(numbers: NDArray[np.float64], /) -> _Packed: ...
+def with_same_digits(numbers: _Floats, /) -> NDArray[np.float64]: ...

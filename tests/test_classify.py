@@ -28,7 +28,8 @@ def classify(model_path, tmp_path_factory):
         job = Job(
             [folder / "in.jsonl"], folder / "out", ReadSettings(fields), AnswerSettings(**answers)
         )
-        classify_files(engine, job, overwrite=True)
+        (folder / "out").unlink(missing_ok=True)
+        classify_files(engine, job)
         return (folder / "out").read_bytes()
 
     return classify

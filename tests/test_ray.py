@@ -153,3 +153,25 @@ def test_the_command_joins_the_cluster(ray, run, corpus, model_path):
     wanted = [row for row in load("whole.jsonl")[-50:] if row["predicted_label"] == "bug"]
     assert load("out.parquet/part-000000.parquet") == wanted
     assert f"50 read = {len(wanted)} written" in report
+
+
+def test_parts_agree_on_a_threshold_and_their_counts_add_up(ray, corpus, model_path):
+    engines = {name: fastcbm.load(model_path).engine for name in ("a", "b")}
+    answers = AnswerSettings(keep="a:bug", keep_top="a:30%", min_score="b:0.2")
+    jobs = [
+        Job(
+            [Path("in")],
+            Path(f"{name}.jsonl"),
+            answers=answers,
+            rejects=Path(f"{name}.bad"),
+            summary=Path(f"{name}.json"),
+        )
+        for name in ("local", "parts")
+    ]
+    expected = classify.classify_files(engines, jobs[0])
+    models = {name: engine.model for name, engine in engines.items()}
+    assert cluster.classify_on_ray(models, RunSettings(), jobs[1]) == expected
+    parts = sorted(Path("parts.jsonl").glob("part-*"))
+    assert b"".join(map(Path.read_bytes, parts)) == Path("local.jsonl").read_bytes()
+    assert (len(parts) > 4, load("parts.json")) == (True, load("local.json"))
+    assert 0.2 < expected.written / expected.read < 0.31

@@ -229,9 +229,10 @@ def test_parquet_takes_fields_and_types_that_come_late(label):
 
 
 @pytest.mark.parametrize("source", KINDS)
-def test_earlier_predictions_are_never_overwritten(label, source):
-    with pytest.raises(InputError, match=r'already has "predicted_label".*`prefix`'):
-        label(save(f"in.{source}", [{"text": "a", "predicted_label": None}]), "out.jsonl")
+def test_earlier_predictions_are_replaced_only_when_asked(label, source):
+    save(f"in.{source}", [{"text": "a", "predicted_label": None}])
+    with pytest.raises(InputError, match=r'has "predicted_label".*`prefix`.*`overwrite=True`'):
+        label(f"in.{source}", "out.jsonl", overwrite=False)
 
 
 def test_lines_of_text(label):

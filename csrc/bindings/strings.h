@@ -38,11 +38,13 @@ class Slices {
         starts_(input<int64_t>(starts, "starts", {kAny})),
         stops_(input<int64_t>(stops, "stops", {starts.size()})),
         size_(starts.size()) {
-    const int64_t end = bytes.size();
-    bool inside = true;
-    for (size_t i = 0; i < size_; ++i)
-      inside &= (0 <= starts_[i]) & (starts_[i] <= stops_[i]) & (stops_[i] <= end);
-    require(inside, "starts and stops", "must lie inside the bytes");
+    uint64_t signs = 0;
+    for (size_t i = 0, end = bytes.size(); i < size_; ++i) {
+      const uint64_t start = starts_[i], stop = stops_[i];
+      signs |= start | stop | (stop - start) | (end - stop);
+      total_ += stop - start;
+    }
+    require(int64_t(signs) >= 0, "starts and stops", "must lie inside the bytes");
   }
 
   // Takes a `PackedTexts` of fastcbm/records/packed.py.
@@ -50,13 +52,14 @@ class Slices {
       : Slices(packed.attr("utf8"), packed.attr("starts"), packed.attr("stops")) {}
 
   size_t size() const { return size_; }
+  size_t bytes() const { return total_; }
   std::string_view operator[](size_t i) const { return {bytes_ + starts_[i], bytes_ + stops_[i]}; }
 
  private:
   py::tuple owners_;
   const char* bytes_;
   const int64_t *starts_, *stops_;
-  size_t size_;
+  size_t size_, total_ = 0;
 };
 
 // Gives UTF-8 as code points. ASCII stays where it is, and anything else goes to `buffer`.

@@ -3,5 +3,6 @@
 from fastcbm.jobs.batches import BatchClassifier
 from fastcbm.jobs.classify import classify_files
 from fastcbm.jobs.job import Job
+from fastcbm.jobs.tally import Tally
 
-__all__ = ["BatchClassifier", "Job", "classify_files"]
+__all__ = ["BatchClassifier", "Job", "Tally", "classify_files"]

@@ -9,16 +9,17 @@ from fastcbm.config import OutputFormat
 from fastcbm.errors import InputError
 from fastcbm.jobs.inputs import find_inputs
 from fastcbm.jobs.job import Job
-from fastcbm.jobs.sink import checked_writer, encode_what_fits, reject, usual_format
+from fastcbm.jobs.sink import encode_what_fits, reject, usual_format
 from fastcbm.jobs.start import check_paths
-from fastcbm.jobs.whole import write_whole
 from fastcbm.progress import SILENT, Progress
 from fastcbm.records.batch import Records, Request, Rows, Source
 from fastcbm.records.formats import named_format
+from fastcbm.records.output import checked_writer
 from fastcbm.records.reader import read_source
 from fastcbm.records.rejects import RejectLog
 from fastcbm.records.texts import clean_text
-from fastcbm.records.writer import Writer
+from fastcbm.records.whole import write_whole
+from fastcbm.records.writer import Data, Writer
 
 
 class Counts(NamedTuple):
@@ -49,7 +50,7 @@ def augment_files(
     """
     inputs = find_inputs(job, progress, labelled=True)
     format = _format(job, inputs.first)
-    writer = checked_writer(job, format)({}, job.raw_cells)
+    writer = checked_writer(job.output, format)({}, job.raw_cells)
     # Only Parquet keeps the metadata that names the classes, and that makes -1 no label.
     request = Request(job.reading, lenient=bool(job.rejects), class_names=format != "parquet")
     check_paths(job, inputs, False, overwrite)
@@ -65,7 +66,9 @@ def augment_files(
             records, copies = records + originals, copies + changed
             progress.advanced(records)
 
-    rejected = write_whole(job, lambda log: (writer, pieces(log)), overwrite)
+    rejected = write_whole(
+        job.output, lambda log: (writer, pieces(log)), overwrite, job.rejects, job.inputs
+    )
     return Counts(records, copies, rejected)
 
 
@@ -89,7 +92,7 @@ def _encode(
     rejected: set[int] = set()
     written: list[int] = []
 
-    def encode(places: list[int]) -> bytes:
+    def encode(places: list[int]) -> Data:
         places = [place for place in places if origins[place] not in rejected]
         data = writer.encode(rows if len(places) == len(origins) else rows.take(places), {})
         written.extend(places)

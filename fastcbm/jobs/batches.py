@@ -31,6 +31,8 @@ class BatchClassifier:
         Which fields to add and which records to keep. None adds the label and its score.
     threads : int
         The number of threads of each worker.
+    overwrite : bool
+        Whether a batch's old predictions are replaced. Otherwise they are an error.
     **running
         Further keywords for `fastcbm.load`.
     """
@@ -41,39 +43,50 @@ class BatchClassifier:
         text_field: str | Sequence[str] | None = None,
         answers: AnswerSettings | None = None,
         threads: int = 1,
+        overwrite: bool = False,
         **running: Any,
     ) -> None:
         self._engine = Engine(load_model(model), RunSettings(threads=threads, **running))
         self._named = [text_field] if isinstance(text_field, str) else text_field
-        self._predictions = Predictions(self._engine.model, answers or AnswerSettings())
+        answers, self._overwrite = (answers or AnswerSettings()).for_model("", [""]), overwrite
+        if answers.keep_top:
+            raise InputError(
+                "A step sees one batch at a time, so it cannot take `keep_top`. "
+                "Give it the `threshold` that `classify` finds."
+            )
+        self._predictions = Predictions(self._engine.model, answers)
 
     def __call__(self, batch: Any) -> Any:
         import pyarrow as pa
 
         is_arrow = isinstance(batch, pa.Table)
         names = batch.column_names if is_arrow else list(batch.keys())
-        columns = []
+        columns, old = [], set(self._predictions.old_fields if self._overwrite else ())
         for name in self._named or self._usual_fields(names):
             if not (field := find(name, names, nested=True)):
                 raise InputError(missing("The batch", "column", name, names, "text_field"))
+            old.discard(names[field.column])
             column = batch[names[field.column]]
             cells = column.to_pylist() if is_arrow else column.tolist()
             columns.append(descend(cells, field.inside))
+        names = [name for name in names if name not in old]
         if taken := set(names) & set(self._predictions.examples):
             raise InputError(
                 f'The batch already has "{min(taken)}". Give `answers` another prefix.'
             )
         texts = ["\n".join(map(clean_text, parts)) for parts in zip(*columns, strict=True)]
-        added, kept, _ = self._predictions.of(self._predictions.score(self._engine, texts))
+        added, kept, *_ = self._predictions.answers(self._engine, texts)
         if is_arrow:
+            batch = batch.drop_columns(sorted(old.intersection(batch.column_names)))
             for name, values in added.items():
                 kind = pa.infer_type([self._predictions.examples[name]])
-                batch = batch.append_column(name, pa.array(values, kind))
+                batch = batch.append_column(name, pa.array(list(values), kind))
             return batch.filter(kept)
         arrays = {name: np.fromiter(values, object, len(values)) for name, values in added.items()}
         if isinstance(batch, Mapping):
-            return {name: values[kept] for name, values in {**batch, **arrays}.items()}
-        return batch.assign(**arrays)[kept]
+            whole = {name: batch[name] for name in names} | arrays
+            return {name: values[kept] for name, values in whole.items()}
+        return batch.drop(columns=old, errors="ignore").assign(**arrays)[kept]
 
     def _usual_fields(self, names: list[str]) -> Sequence[str]:
         trained = self._engine.model.training.text_fields

@@ -4,10 +4,11 @@ Ray Data only hands out the parts. Its readers and writers would give each file 
 change the types of fields, lose the order, and append to the output of an earlier run.
 """
 
+import json
 import logging
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,15 +16,18 @@ from typing import Any
 from fastcbm.config import DeviceChoice, RunSettings
 from fastcbm.errors import FastcbmError, InputError, import_extra
 from fastcbm.jobs.classify import classify_inputs
-from fastcbm.jobs.inputs import Inputs, find_inputs
-from fastcbm.jobs.job import Job, Tally
-from fastcbm.jobs.parts import PartFolder, count_attempt
+from fastcbm.jobs.engines import by_name, settings_for
+from fastcbm.jobs.inputs import Inputs, find_model_inputs
+from fastcbm.jobs.job import Job
+from fastcbm.jobs.parts import PartFolder, Plan, count_attempt
 from fastcbm.jobs.sink import Sink
+from fastcbm.jobs.summary import write_summary
+from fastcbm.jobs.tally import Tally
+from fastcbm.jobs.top import find_thresholds
 from fastcbm.progress import SILENT, Progress
 from fastcbm.records.batch import Source
 from fastcbm.records.sources import UNSPLIT, cut_into_parts
 from fastcbm.runtime.engine import Engine, resolve_precision
-from fastcbm.runtime.fields import with_model_fields
 from fastcbm.runtime.model import Model
 
 # Ray Data would retry for ever, and a part that always kills its worker would never be reported.
@@ -37,11 +41,12 @@ LEAST_PART_BYTES, MOST_PART_BYTES = 1 << 18, 64 << 20
 class Worker:
     """A Ray actor that classifies the part whose number it is given, and returns the counts."""
 
-    model: Model
-    running: RunSettings
+    models: dict[str, Model]
+    running: dict[str, RunSettings]
     parts: list[tuple[Job, Inputs]]
     identity: dict[str, str]
-    engine: Engine | None = None
+    overwrite: bool
+    engines: dict[str, Engine] | None = None
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, list[Any]]:
         (index,) = batch["id"].tolist()
@@ -59,14 +64,27 @@ class Worker:
                     f"Every worker that took {job.output.name}, of {name}, died. "
                     f"Check their memory. {_KEPT}"
                 )
-            self.engine = self.engine or Engine(self.model, self.running)
+            self.engines = self.engines or _engines(self.models, self.running)
             # A worker that Ray has given up for dead may still hold the part.
             tally = classify_inputs(
-                self.engine, job, inputs, self.identity, SILENT, resume=True, wait=True
+                self.engines,
+                job,
+                inputs,
+                self.identity,
+                SILENT,
+                resume=True,
+                overwrite=self.overwrite,
+                wait=True,
             )
         except (FastcbmError, OSError) as error:
             return {"error": [str(error)], "of_input": [isinstance(error, InputError)]}
-        return {"id": [index]} | {key: [count] for key, count in vars(tally).items()}
+        return {"id": [index], "tally": [json.dumps(tally, default=vars)]}
+
+
+def _engines(
+    models: Mapping[str, Model], running: Mapping[str, RunSettings], **changes: Any
+) -> dict[str, Engine]:
+    return {name: Engine(one, replace(running[name], **changes)) for name, one in models.items()}
 
 
 @contextmanager
@@ -92,7 +110,7 @@ def connected() -> Iterator[Any]:
 
 
 def classify_on_ray(
-    model: Model,
+    model: Model | Mapping[str, Model],
     running: RunSettings,
     job: Job,
     progress: Progress = SILENT,
@@ -104,8 +122,8 @@ def classify_on_ray(
 
     Parameters
     ----------
-    model : Model
-        The model, which is sent to every worker.
+    model : Model | Mapping[str, Model]
+        The model, which is sent to every worker. Several go by names, as in `classify_files`.
     running : RunSettings
         The settings of each worker. A worker has one thread unless these give it more.
     job : Job
@@ -115,21 +133,31 @@ def classify_on_ray(
     resume : bool
         Whether to continue an unfinished run of the same job, if there is one.
     overwrite : bool
-        Whether an existing output, rejects file or unfinished run may be replaced.
+        Whether existing files, an unfinished run and the records' old predictions may be replaced.
     """
-    on_gpu = running.device == "cuda"
+    models, on_gpu = by_name(model), running.device == "cuda"
+    settings = settings_for(models, running)
     paths = [path.absolute() if path.exists() else path for path in job.inputs]
-    reading = with_model_fields(job.reading, model, paths, progress=progress)
-    job = replace(job, inputs=paths, reading=reading)
-    inputs = find_inputs(job, progress)
+    job, inputs = find_model_inputs(replace(job, inputs=paths), models, progress)
     if inputs.piped:
         raise InputError("A job on Ray needs files that its workers can open, not a pipe.")
-    Sink(model, job, inputs.first)  # This refuses at once what every worker would.
+    Sink(models, job, inputs)  # This refuses at once what every worker would.
     folder, sources = PartFolder(job, inputs.everything), inputs.sources
-    identity = job.identity(model, running, inputs.identity)
-    with folder.opened(identity, running.precision, resume, overwrite) as plan:
+    identity = job.identity(models, settings, inputs.identity)
+    precisions = [resolve_precision(one, running, on_gpu) for one in models.values()]
+    wanted = None if running.precision == "auto" else precisions
+    with folder.opened(identity, wanted, resume, overwrite) as plan:
+        overwrite = overwrite or bool(plan and plan.overwrite)
         if plan and plan.tally:
+            write_summary(job, plan.tally, overwrite)
             return plan.tally
+        for name, precision in zip(models, plan.precisions if plan else precisions, strict=True):
+            settings[name] = replace(settings[name], precision=precision)
+        thresholds = plan.thresholds if plan else {}
+        if job.answers.keep_top and not plan:
+            # This machine scores the sample, and need not have a GPU as the workers do.
+            engines = _engines(models, settings, device="auto" if on_gpu else "cpu")
+            thresholds = find_thresholds(engines, job, inputs, progress, overwrite)
         with connected() as ray:
             threads, resources = running.threads or 1, ray.cluster_resources()
             slots = resources.get("CPU", 0) // threads
@@ -140,21 +168,25 @@ def classify_on_ray(
                 )
             share = sum(source.length for source in sources) // (workers * _PARTS_PER_WORKER)
             part_bytes = min(MOST_PART_BYTES, max(LEAST_PART_BYTES, share))
-            plan = plan or folder.begin(
-                identity, resolve_precision(model, running, on_gpu), part_bytes
-            )
+            if not plan:
+                folder.begin(plan := Plan(identity, precisions, part_bytes, thresholds, overwrite))
             cuts = cut_into_parts(sources, plan.part_bytes, job.reading) or [[]]
             if len(cuts) < workers and any(source.length > MOST_PART_BYTES for source in sources):
                 progress.note(f"Only {len(cuts)} of {workers} workers have work. {UNSPLIT}")
-            parts = [(folder.part_job(index), inputs.part(cut)) for index, cut in enumerate(cuts)]
+            answers = job.answers.with_thresholds(thresholds)
+            parts = [
+                (replace(folder.part_job(index), answers=answers), inputs.part(cut))
+                for index, cut in enumerate(cuts)
+            ]
             device: DeviceChoice = "cuda" if on_gpu else "cpu"
-            running = replace(running, precision=plan.precision, threads=threads, device=device)
+            for name in models:
+                settings[name] = replace(settings[name], threads=threads, device=device)
             results = (
                 ray.data.range(len(parts), override_num_blocks=len(parts))
                 .materialize()
                 .map_batches(
                     Worker,
-                    fn_constructor_args=(model, running, parts, identity),
+                    fn_constructor_args=(models, settings, parts, identity, overwrite),
                     batch_size=1,
                     # No upper limit but the work, so that a cluster that grows is used.
                     compute=ray.data.ActorPoolStrategy(
@@ -169,6 +201,7 @@ def classify_on_ray(
             )
             tally = _gather(ray, results, cuts, progress)
         folder.publish(replace(plan, tally=tally), len(parts), overwrite)
+        write_summary(job, tally, overwrite)
         return tally
 
 
@@ -180,7 +213,7 @@ def _gather(ray: Any, results: Any, cuts: Sequence[Sequence[Source]], progress: 
             if "error" in row:
                 raise (InputError if row["of_input"] else FastcbmError)(row["error"])
             done += sizes[row["id"]]
-            total += Tally(**{name: int(row[name]) for name in vars(total)})
+            total += Tally.parsed(json.loads(row["tally"]))
             progress.advanced(total.read, done / sum(sizes))
     except ray.exceptions.RayError as error:
         reason = str(error).strip().splitlines()[-1]

@@ -1,9 +1,9 @@
-"""Describes what a run of `classify` or `augment` is asked to do, and what it has done."""
+"""Describes what a run of `classify` or `augment` is asked to do."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import xxhash
 
@@ -39,6 +39,8 @@ class Job:
         The part of the inputs to read. None reads all.
     render : Callable[[list[str], Added], bytes] | None
         Formats texts and their answers for a person, in place of any output format.
+    summary : Path | None
+        A JSON file for the counts of records and labels, and the spread of the scores.
     """
 
     inputs: Sequence[Path]
@@ -50,23 +52,32 @@ class Job:
     rejects: Path | None = None
     shard: Shard | None = None
     render: Callable[[list[str], Added], bytes] | None = None
+    summary: Path | None = None
 
-    def identity(self, model: Model, running: RunSettings, files: list[str]) -> dict[str, str]:
+    @property
+    def outputs(self) -> list[Path]:
+        """List the files that the job writes."""
+        return [path for path in (self.output, self.rejects, self.summary) if path]
+
+    def identity(
+        self, models: Mapping[str, Model], running: Mapping[str, RunSettings], files: list[str]
+    ) -> dict[str, str]:
         """Return hashes of all that a resumed run must share with the run before it.
 
         Parameters
         ----------
-        model : Model
-            The model that classifies.
-        running : RunSettings
-            The settings of the engine.
+        models : Mapping[str, Model]
+            The models that classify, by their names.
+        running : Mapping[str, RunSettings]
+            The settings of each one's engine.
         files : list[str]
             A hash of each input file.
         """
         options: list[Any] = [asdict(self.reading), asdict(self.answers), self.output_format]
-        options += [self.raw_cells, self.shard, cascade_threshold(model, running)]
+        options += [self.raw_cells, self.shard]
+        options += [cascade_threshold(model, running[name]) for name, model in models.items()]
         facts_by_name = {
-            "model": model_checksum(model),
+            "model": [(name, model_checksum(model)) for name, model in models.items()],
             "input": files,
             "options": options,
             "version of fastcbm": __version__,
@@ -75,41 +86,3 @@ class Job:
             name: xxhash.xxh3_64_hexdigest(ascii(value).encode())
             for name, value in facts_by_name.items()
         }
-
-
-@dataclass(frozen=True)
-class Tally:
-    """The counts of a run's records.
-
-    Attributes
-    ----------
-    written : int
-        Records in the output.
-    filtered : int
-        Records that a filter left out.
-    rejected : int
-        Bad records, which are in the rejects file.
-    without_text : int
-        Records with no text to score.
-    abstained : int
-        Records whose score was too low for a label.
-    scored : int
-        Records that the model scored.
-    by_network : int
-        Scored records that went through the network.
-    """
-
-    written: int = 0
-    filtered: int = 0
-    rejected: int = 0
-    without_text: int = 0
-    abstained: int = 0
-    scored: int = 0
-    by_network: int = 0
-
-    @property
-    def read(self) -> int:
-        return self.written + self.filtered + self.rejected
-
-    def __add__(self, other: Self) -> Self:
-        return type(self)(*map(sum, zip(vars(self).values(), vars(other).values(), strict=True)))

@@ -2,14 +2,15 @@
 
 import json
 import os
+import zlib
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from fastcbm.config import Precision
 from fastcbm.errors import InputError
-from fastcbm.jobs.job import Tally
+from fastcbm.jobs.tally import Tally
 from fastcbm.records.output import beside, writing
 
 _RECEIPT = "user.fastcbm.job"
@@ -20,7 +21,7 @@ class Checkpoint:
     """A checkpoint is a run's position in its input, and the state of its outputs at that point."""
 
     identity: dict[str, str]
-    precision: Precision
+    precisions: list[Precision]
     batch_bytes: int
     overwrite: bool
     source: int = 0
@@ -35,9 +36,13 @@ class Checkpoint:
     """The finished files that still need their final names. It is None until all is written."""
 
 
+def _encoded(checkpoint: Checkpoint) -> bytes:
+    return json.dumps(checkpoint, default=vars).encode()
+
+
 def _parsed(data: bytes) -> Checkpoint:
     facts = json.loads(data)
-    return Checkpoint(**facts | {"tally": Tally(**facts["tally"])})
+    return Checkpoint(**facts | {"tally": Tally.parsed(facts["tally"])})
 
 
 class Journal:
@@ -60,8 +65,8 @@ class Journal:
     def write(self, checkpoint: Checkpoint) -> None:
         with writing(self._output):
             try:
-                with self._next.open("w") as file:
-                    json.dump(asdict(checkpoint), file)
+                with self._next.open("wb") as file:
+                    file.write(_encoded(checkpoint))
                     file.flush()
                     os.fsync(file.fileno())
                 self._next.replace(self.path)
@@ -75,7 +80,8 @@ class Journal:
     def leave_receipt(self, checkpoint: Checkpoint) -> None:
         """Record the finished job in an extended attribute of the output, or else beside it."""
         try:
-            os.setxattr(self._output, _RECEIPT, json.dumps(asdict(checkpoint)).encode())
+            # It is compressed, since ext4 has only 4 KB for all of a file's attributes.
+            os.setxattr(self._output, _RECEIPT, zlib.compress(_encoded(checkpoint)))
             self.remove()
         except (OSError, AttributeError):
             self._next.unlink(missing_ok=True)
@@ -89,8 +95,12 @@ class Journal:
         """Return the record of the run that wrote the output, unless its size has changed since."""
         file = self._receipt_file
         for attribute in (True, False):
-            with suppress(OSError, AttributeError, ValueError, TypeError, KeyError):
-                data = os.getxattr(self._output, _RECEIPT) if attribute else file.read_bytes()
+            with suppress(OSError, AttributeError, ValueError, TypeError, KeyError, zlib.error):
+                data = (
+                    zlib.decompress(os.getxattr(self._output, _RECEIPT))
+                    if attribute
+                    else file.read_bytes()
+                )
                 if (checkpoint := _parsed(data)).output_bytes == self._output.stat().st_size:
                     return checkpoint
         return None

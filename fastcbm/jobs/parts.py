@@ -4,14 +4,15 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fastcbm.config import Precision, PrecisionChoice
+from fastcbm.config import Precision
 from fastcbm.errors import InputError
-from fastcbm.jobs.job import Job, Tally
+from fastcbm.jobs.job import Job
 from fastcbm.jobs.sink import output_format
 from fastcbm.jobs.start import AFRESH, changes, check_outside_inputs
+from fastcbm.jobs.tally import Tally
 from fastcbm.records.batch import Source
 from fastcbm.records.files import (
     atomic_path,
@@ -33,8 +34,10 @@ class Plan:
     """What every run of a job on Ray must share. It has a `tally` once all parts are done."""
 
     identity: dict[str, str]
-    precision: Precision
+    precisions: list[Precision]
     part_bytes: int
+    thresholds: dict[str, str]
+    overwrite: bool
     tally: Tally | None = None
 
 
@@ -55,26 +58,35 @@ class PartFolder:
 
     @contextmanager
     def opened(
-        self, identity: dict[str, str], precision: PrecisionChoice, resume: bool, overwrite: bool
+        self,
+        identity: dict[str, str],
+        precisions: list[Precision] | None,
+        resume: bool,
+        overwrite: bool,
     ) -> Iterator[Plan | None]:
-        """Check and lock the folder, and yield the plan of the run to resume, if there is one."""
+        """Check and lock the folder, and yield the plan of the run to resume, if there is one.
+
+        That run must have had these `precisions`, unless they are None.
+        """
         job = self._job
-        check_apart(job.output, job.rejects)
-        for path in filter(None, [job.output, job.rejects]):
+        check_apart(*job.outputs)
+        for path in job.outputs:
             check_outside_inputs(job, path)
-        kept = [*self._inputs, *filter(None, [job.rejects])]
+        kept = [*self._inputs, *job.outputs[1:]]
         for folder in self._final, self._partial:
             if any(folder in path.resolve().parents for path in kept):
                 raise InputError(
-                    f"{folder} holds an input or the rejects. Write to another folder."
+                    f"{folder} holds an input, the rejects or the summary. Write to another folder."
                 )
         check_writable(beside(job.output, ".progress"), False)
         if job.rejects:
             check_writable(job.rejects, True, self._inputs, streams=False)
-        with locked(job.output), locked(job.rejects):
+        if job.summary:
+            check_writable(job.summary, True, self._inputs)
+        with locked(job.output), locked(job.rejects), locked(job.summary):
             unfinished, finished = _read(self._partial), _read(self._final)
             plan = (unfinished or finished) if resume else None
-            if plan and (changed := changes(plan.identity, identity, plan.precision, precision)):
+            if plan and (changed := changes(plan.identity, identity, plan.precisions, precisions)):
                 if unfinished or not overwrite:
                     raise InputError(f"Cannot resume {job.output}: {changed}. {AFRESH}")
                 plan = None
@@ -93,24 +105,27 @@ class PartFolder:
                 )
             if job.rejects:
                 check_writable(job.rejects, overwrite or bool(plan and plan.tally))
+            if job.summary:
+                check_writable(job.summary, overwrite or bool(plan and plan.overwrite))
             self._remove("*.attempts")
             if plan and plan.tally:
                 self._rename()
             yield plan
 
-    def begin(self, identity: dict[str, str], precision: Precision, part_bytes: int) -> Plan:
+    def begin(self, plan: Plan) -> None:
         _clear(self._partial)
         self._partial.mkdir()
         if self._final.exists():
             self._partial.chmod(self._final.stat().st_mode)
-        self._write(plan := Plan(identity, precision, part_bytes))
-        return plan
+        self._write(plan)
 
     def part_job(self, index: int) -> Job:
         name = f"part-{index:06}"
         rejects = self._job.rejects and self._partial / f"{name}.rejects"
         output = self._partial / (name + self._ending)
-        return replace(self._job, output=output, output_format=self._format, rejects=rejects)
+        return replace(
+            self._job, output=output, output_format=self._format, rejects=rejects, summary=None
+        )
 
     def publish(self, plan: Plan, parts: int, overwrite: bool) -> None:
         if rejects := self._job.rejects:
@@ -136,7 +151,7 @@ class PartFolder:
 
     def _write(self, plan: Plan) -> None:
         with atomic_path(self._partial / _PLAN, overwrite=True) as partial:
-            partial.write_text(json.dumps(asdict(plan)))
+            partial.write_text(json.dumps(plan, default=vars))
 
 
 def count_attempt(part: Job) -> int:
@@ -149,7 +164,7 @@ def count_attempt(part: Job) -> int:
 def _read(folder: Path) -> Plan | None:
     try:
         facts = json.loads((folder / _PLAN).read_bytes())
-        return Plan(**facts | {"tally": facts["tally"] and Tally(**facts["tally"])})
+        return Plan(**facts | {"tally": facts["tally"] and Tally.parsed(facts["tally"])})
     except (OSError, ValueError, TypeError, KeyError):
         return None
 

@@ -1,13 +1,9 @@
 """Writes the records of some files that most deserve a person's time."""
 
-import shutil
-import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from fastcbm.config import RunSettings, TaskChoice
@@ -17,19 +13,19 @@ from fastcbm.errors import InputError
 from fastcbm.jobs.inputs import find_inputs
 from fastcbm.jobs.job import Job
 from fastcbm.jobs.predictions import answer_examples
-from fastcbm.jobs.sink import checked_writer, usual_format
+from fastcbm.jobs.sink import usual_format
 from fastcbm.jobs.start import check_paths
-from fastcbm.jobs.whole import write_whole
 from fastcbm.progress import SILENT, Progress
 from fastcbm.records.batch import Records, Request, Rows, Source, Table
 from fastcbm.records.corrections import FILE_FIELD, LINE_FIELD, REASON_FIELD
 from fastcbm.records.fields import find, folded
-from fastcbm.records.files import STANDARD_STREAM
 from fastcbm.records.formats import named_format
 from fastcbm.records.labels import Target
+from fastcbm.records.output import checked_writer
 from fastcbm.records.reader import read_partly_labelled, split_reviews
 from fastcbm.records.rejects import RejectLog
-from fastcbm.records.writer import Writer
+from fastcbm.records.whole import write_whole
+from fastcbm.records.writer import Data, Writer
 
 
 class Counts(NamedTuple):
@@ -71,7 +67,7 @@ def review_files(
     format = job.output_format or named_format(job.output) or usual_format(inputs.first)
     if format in ("lines", "fasttext"):
         raise InputError("Lines of text cannot hold a review's fields. Write xlsx, CSV or JSONL.")
-    kind, class_list = checked_writer(job, format), read_classes(classes)
+    kind, class_list = checked_writer(job.output, format), read_classes(classes)
     threads = RunSettings(threads=threads).thread_count
     check_paths(job, inputs, False, overwrite)
     # Only Parquet keeps the metadata that names the classes, and nobody types into it.
@@ -79,10 +75,10 @@ def review_files(
     request = Request(job.reading, True, bool(job.rejects), reserved, class_names=is_edited)
     counts = Counts(Counter(), 0, 0, 0)
 
-    def work(log: RejectLog | None) -> tuple[Writer, Iterable[bytes]]:
+    def work(log: RejectLog | None) -> tuple[Writer, Iterable[Data]]:
         nonlocal counts
         with ExitStack() as copies:
-            data = _Data([_rereadable(source, copies) for source in inputs.sources], request)
+            data = _Data(inputs.rereadable(copies).sources, request)
             # This waits until the paths are checked, since torch takes a second to import.
             from fastcbm.evaluation.review import review_rows
 
@@ -93,7 +89,9 @@ def review_files(
         if is_edited:
             records = [_with_label_fields(one, job.reading.label_fields) for one in records]
         writer = kind(_examples(review.targets, job.answers.prefix), job.raw_cells)
-        pieces = [writer.begin(_all_columns(records or data.first)) if kind.flat else b""]
+        pieces: list[Data] = [
+            writer.begin(_all_columns(records or data.first)) if kind.flat else b""
+        ]
         for record, (_, reason, *answer) in zip(records, review.suggestions, strict=True):
             values = [*answer, reason, record.source.name, *record.numbers]
             added = dict(zip(reserved, values, strict=True))
@@ -106,7 +104,7 @@ def review_files(
         counts = counts._replace(labelled=len(review.targets.weights), blank=review.blank)
         return writer, pieces
 
-    rejected = write_whole(job, work, overwrite)
+    rejected = write_whole(job.output, work, overwrite, job.rejects, job.inputs)
     return counts._replace(rejected=rejected)
 
 
@@ -155,18 +153,6 @@ class _Data:
         return [found[index] for index in indices]
 
 
-def _rereadable(source: Source, copies: ExitStack) -> Source:
-    """Return the `source`, or for a pipe a file with its bytes that lasts as long as `copies`."""
-    if source.size is not None:
-        return source
-    path = Path(copies.enter_context(TemporaryDirectory()), source.path.name)
-    is_standard = source.path == STANDARD_STREAM
-    pipe = sys.stdin.buffer if is_standard else copies.enter_context(source.path.open("rb"))
-    with path.open("wb") as copy:
-        shutil.copyfileobj(pipe, copy)
-    return Source(path, source.format, path.stat().st_size, hub_name=source.name)
-
-
 def _with_label_fields(record: Records, names: Sequence[str]) -> Records:
     """Give a blank `record` the fields that a person is to fill in."""
     keys = record.rows.table().keys
@@ -186,7 +172,7 @@ def _all_columns(records: Sequence[Records]) -> Rows:
     return replace(first, header=[*first.header, *more.values()], cells=[])
 
 
-def _encoded(writer: Writer, record: Records, values: dict[str, Any], progress: Progress) -> bytes:
+def _encoded(writer: Writer, record: Records, values: dict[str, Any], progress: Progress) -> Data:
     """Return the bytes of one `record` with its added `values`, or none if it does not fit."""
     try:
         return writer.encode(record.rows, {name: [values[name]] for name in writer.examples})

@@ -1,22 +1,30 @@
 """Writes scored batches: the records that pass, and those that are rejected."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from fastcbm.config import OutputFormat
 from fastcbm.errors import InputError
-from fastcbm.jobs.job import Job, Tally
-from fastcbm.jobs.predictions import Predictions
-from fastcbm.records.batch import Records, Source, picked
-from fastcbm.records.files import is_stream
-from fastcbm.records.formats import named_format, writer_of
+from fastcbm.jobs.engines import Engines
+from fastcbm.jobs.inputs import Inputs
+from fastcbm.jobs.job import Job
+from fastcbm.jobs.predictions import Answers, Predictions
+from fastcbm.jobs.tally import ModelTally, Tally
+from fastcbm.records.added import take_values
+from fastcbm.records.batch import Records, Request, Source, picked
+from fastcbm.records.fields import find
+from fastcbm.records.formats import named_format
+from fastcbm.records.output import checked_writer
+from fastcbm.records.packed import Indices
 from fastcbm.records.rejects import reject_lines
-from fastcbm.records.streams import COMPRESSIONS
-from fastcbm.records.writer import Added, Writer
+from fastcbm.records.writer import Added, Data, Writer
 from fastcbm.runtime.model import Model
-from fastcbm.runtime.scores import Scores
+
+Places = TypeVar("Places", list[int], Indices)
 
 
 def output_format(job: Job, first: Source) -> OutputFormat:
@@ -37,69 +45,115 @@ def usual_format(first: Source) -> OutputFormat:
     return format if format in ("csv", "tsv") else "jsonl"
 
 
-def checked_writer(job: Job, format: OutputFormat) -> type[Writer]:
-    """Return the writer of a format, or raise if the job's output cannot take that format."""
-    kind = writer_of(format)
-    if kind.spooled and (is_stream(job.output) or job.output.suffix.lower() in COMPRESSIONS):
-        raise InputError(f"{format} is written to a plain file. Name one, such as out.{format}.")
-    return kind
+class Encoded(NamedTuple):
+    """A batch's bytes for the output and for the rejects, its counts, and the writer's state."""
+
+    data: Data
+    rejects: Data
+    tally: Tally
+    state: dict[str, Any]
 
 
 class Sink:
-    """Turns a model's scores into the bytes of a job's output and rejects."""
+    """Turns the answers of some `models` into the bytes of a `job`'s output and rejects.
 
-    def __init__(self, model: Model, job: Job, first: Source) -> None:
-        kind = checked_writer(job, output_format(job, first))
-        self._job = job
-        self.predictions = Predictions(model, job.answers, kind.flat)
-        self.writer: Writer = kind(self.predictions.examples, job.raw_cells)
+    It keeps nothing of a batch, so threads may share it.
+    """
 
-    def encode(self, records: Records, scores: Scores) -> tuple[bytes, bytes, Tally]:
-        """Return a batch's bytes for the output, its bytes for the rejects, and its counts."""
-        added, passes, abstained = self.predictions.of(scores)
-        count, kept = len(records.texts), np.flatnonzero(passes).tolist()
-        flawed = len(records.rejects)
+    def __init__(self, models: Mapping[str, Model], job: Job, inputs: Inputs) -> None:
+        self.format = output_format(job, inputs.first)
+        kind = checked_writer(job.output, self.format)
+        self._job, self._inputs = job, inputs
+        self.predictions: dict[str, Predictions] = {}
+        examples: dict[str, Any] = {}
+        tallies = {}
+        for name, model in models.items():
+            settings = job.answers.for_model(name, list(models))
+            if not model.labels and any(other.labels for other in models.values()):
+                settings = replace(settings, top_k=None, all_scores=False, abstain_below=0)
+            try:
+                self.predictions[name] = predictions = Predictions(model, settings, kind.flat)
+            except InputError as error:
+                raise InputError(f"{name}: {error}") if name else error from None
+            if shared := examples.keys() & predictions.examples.keys():
+                raise InputError(f'Two models would write "{min(shared)}". Rename one of them.')
+            examples |= predictions.examples
+            threshold = settings.known_threshold
+            tallies[name] = ModelTally(threshold=str(threshold) if threshold else None)
+        self.writer: Writer = kind(examples, job.raw_cells)
+        self.nothing_done = Tally(models=tallies)
+
+    def request(self, batch_bytes: int, threads: int, refresh: bool) -> Request:
+        """Return how the inputs are read. With `refresh`, new fields take the place of old ones."""
+        job, new = self._job, tuple(self.writer.examples)
+        request = Request(job.reading, False, bool(job.rejects), new, batch_bytes)
+        texts = [name for name in job.reading.text_fields if not name.isdecimal()]
+
+        def is_text(name: str) -> bool:
+            return any(find(text, [name], nested=True) for text in texts)
+
+        if refresh:
+            old = {name for one in self.predictions.values() for name in one.old_fields}
+            replaced = tuple(name for name in sorted(old) if not is_text(name))
+            request = replace(request, reserved=tuple(filter(is_text, new)), replaced=replaced)
+        could_replace = not any(map(is_text, new))
+        return replace(request, could_replace=could_replace, threads=threads, packed=True)
+
+    def answers(self, engines: Engines, records: Records) -> dict[str, Answers]:
+        """Score some `records` on each of the `engines`."""
+        return {
+            name: predictions.answers(engines[name], self._inputs.texts_for(name, records))
+            for name, predictions in self.predictions.items()
+        }
+
+    def encode(
+        self, records: Records, answers: Mapping[str, Answers], state: dict[str, Any]
+    ) -> Encoded:
+        """Encode the `records` with their `answers`, as a writer in this `state` would."""
+        writer = replace(self.writer, state=dict(state))
+        records, flawed = replace(records, rejects=list(records.rejects)), len(records.rejects)
+        passes = reduce(np.logical_and, (one.passes for one in answers.values()))
+        added = {name: values for one in answers.values() for name, values in one.added.items()}
         try:
-            data = self.writer.begin(records.rows)
+            header = writer.begin(records.rows)
         except InputError as error:
             raise InputError(f"{records.source.name}: {error}.") from None
-        encode = partial(self._encode, records, added)
+        encode, kept = partial(self._encode, writer, records, added), np.flatnonzero(passes)
         refused = partial(reject, records, job=self._job)
-        data += encode_what_fits(encode, kept, refused, records.source)
-        scored = int(np.count_nonzero(scores.has_tokens))
+        data = encode_what_fits(encode, kept, refused, records.source)
         tally = Tally(
             written=len(kept) - (len(records.rejects) - flawed),
-            filtered=count - len(kept),
+            filtered=len(passes) - len(kept),
             rejected=len(records.rejects),
-            without_text=count - scored,
-            abstained=abstained,
-            scored=scored,
-            by_network=scores.by_network,
+            models={name: self.predictions[name].tally(answers[name], passes) for name in answers},
         )
-        return data, reject_lines(records), tally
+        return Encoded(
+            header + data if header else data, reject_lines(records), tally, writer.state
+        )
 
-    def _encode(self, records: Records, added: Added, places: list[int]) -> bytes:
+    def _encode(self, writer: Writer, records: Records, added: Added, places: Indices) -> Data:
         if len(places) == len(records.texts) and not self._job.render:
-            return self.writer.encode(records.rows, added)
-        chosen = {name: picked(values, places) for name, values in added.items()}
+            return writer.encode(records.rows, added)
+        chosen = {name: take_values(values, places) for name, values in added.items()}
         if self._job.render:
-            return self._job.render(picked(records.texts, places), chosen)
-        return self.writer.encode(records.rows.take(places), chosen)
+            lists: Added = {name: list(values) for name, values in chosen.items()}
+            return self._job.render(picked(records.texts, places), lists)
+        return writer.encode(records.rows.take(places), chosen)
 
 
 def encode_what_fits(
-    encode: Callable[[list[int]], bytes],
-    places: list[int],
+    encode: Callable[[Places], Data],
+    places: Places,
     refused: Callable[[int, str], None],
     source: Source,
-) -> bytes:
+) -> Data:
     """Encode a batch, halving it as needed to find the rows that the format cannot hold.
 
     Parameters
     ----------
-    encode : Callable[[list[int]], bytes]
+    encode : Callable[[Places], bytes]
         Encodes the rows at some places, or raises InputError.
-    places : list[int]
+    places : list[int] | NDArray[np.int64]
         The rows to encode, in order.
     refused : Callable[[int, str], None]
         Receives the place of each row that does not fit, and the reason.
@@ -110,10 +164,10 @@ def encode_what_fits(
         return encode(places)
     except InputError as error:
         reason = str(error)
-    if not places:
+    if not len(places):
         raise InputError(f"{source.name}: {reason}.")
     if len(places) == 1:
-        refused(places[0], reason)
+        refused(int(places[0]), reason)
         return b""
     halves = places[: len(places) // 2], places[len(places) // 2 :]
     return b"".join([encode_what_fits(encode, half, refused, source) for half in halves])

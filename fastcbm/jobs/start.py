@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fastcbm.config import Precision, PrecisionChoice, RunSettings
+from fastcbm.config import Precision
 from fastcbm.errors import InputError
 from fastcbm.jobs.inputs import Inputs
 from fastcbm.jobs.job import Job
@@ -16,9 +16,8 @@ AFRESH = "To start afresh, give `overwrite=True` in place of `resume=True`."
 def check_paths(job: Job, inputs: Inputs, resume: bool, overwrite: bool) -> None:
     """Raise if the job could not write its files, or would damage an input or another file."""
     read = [source.path for source in inputs.everything]
-    outputs = [job.output, *filter(None, [job.rejects])]
-    check_apart(job.output, job.rejects)
-    for path in outputs:
+    check_apart(*job.outputs)
+    for path in job.outputs:
         check_writable(path, overwrite or resume, read)
         if is_stream(path):
             continue
@@ -40,15 +39,18 @@ def find_checkpoint(
     journal: Journal,
     job: Job,
     fresh: Checkpoint,
-    settings: RunSettings,
+    any_precision: bool,
     resume: bool,
     overwrite: bool,
 ) -> Checkpoint | None:
-    """Return the earlier run to continue, or None to start anew. Raise if neither is safe."""
+    """Return the earlier run to continue, or None to start anew. Raise if neither is safe.
+
+    With `any_precision`, that run's precisions need not be those of the `fresh` one.
+    """
     if not resume:
         if journal.path.exists() and not overwrite:
             raise unfinished_run(journal.path)
-        for path in filter(None, [job.output, job.rejects]):
+        for path in job.outputs:
             check_writable(path, overwrite)  # Another run may have finished since the first check.
         journal.remove()
         return None
@@ -58,11 +60,13 @@ def find_checkpoint(
     if earlier and earlier.renames and not has_output:
         earlier = None
     if earlier:
-        if change := _change(earlier, fresh, job, settings):
+        if change := _change(earlier, fresh, job, any_precision):
             raise InputError(f"Cannot resume {job.output}: {change}. {AFRESH}")
     elif job.output.exists():
         earlier = journal.receipt()
-        change = _change(earlier, fresh, job, settings) if earlier else "it is not from this job"
+        change = (
+            _change(earlier, fresh, job, any_precision) if earlier else "it is not from this job"
+        )
         if not change:
             return earlier
         if not overwrite:
@@ -71,22 +75,25 @@ def find_checkpoint(
             )
         earlier = None
     if not (earlier and earlier.renames):
-        for path in filter(None, [job.output, job.rejects]):
+        for path in job.outputs:
             check_writable(path, overwrite or bool(earlier and earlier.overwrite))
     return earlier
 
 
-def _change(earlier: Checkpoint, fresh: Checkpoint, job: Job, settings: RunSettings) -> str | None:
+def _change(earlier: Checkpoint, fresh: Checkpoint, job: Job, any_precision: bool) -> str | None:
     if earlier.tally.rejected and earlier.rejects_name != (job.rejects and job.rejects.name):
         return f"its rejects went to {earlier.rejects_name}"
-    wanted = "auto" if settings.precision == "auto" else fresh.precision
-    return changes(earlier.identity, fresh.identity, earlier.precision, wanted)
+    wanted = None if any_precision else fresh.precisions
+    return changes(earlier.identity, fresh.identity, earlier.precisions, wanted)
 
 
 def changes(
-    before: dict[str, str], now: dict[str, str], used: Precision, wanted: PrecisionChoice
+    before: dict[str, str],
+    now: dict[str, str],
+    used: list[Precision],
+    wanted: list[Precision] | None,
 ) -> str | None:
     """Say what differs between two runs' identities and precisions, or return None."""
     changed = [name for name, value in now.items() if before.get(name) != value]
-    changed += [] if wanted in ("auto", used) else ["precision"]
+    changed += [] if wanted in (None, used) else ["precision"]
     return f"the {' and the '.join(changed)} changed" if changed else None

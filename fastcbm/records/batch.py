@@ -2,10 +2,12 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
+
+import numpy as np
 
 from fastcbm.config import Format, ReadSettings
 from fastcbm.errors import InputError
@@ -13,6 +15,7 @@ from fastcbm.records import BATCH_BYTES
 from fastcbm.records.fields import MissingField, find, folded, missing, top_column
 from fastcbm.records.files import display_name
 from fastcbm.records.labels import Target
+from fastcbm.records.packed import PackedTexts, Places, take_texts
 
 MAX_RECORD_BYTES = 64 << 20
 TOO_LONG = f"longer than the limit of {MAX_RECORD_BYTES >> 20} MB"
@@ -21,9 +24,9 @@ NOT_UTF8 = "not UTF-8 text. Save the file as UTF-8, or name its `encoding`, such
 Item = TypeVar("Item")
 
 
-def picked(items: Sequence[Item], places: Sequence[int]) -> list[Item]:
+def picked(items: Sequence[Item], places: Places) -> list[Item]:
     """Return the `items` at the given `places`."""
-    return [items[place] for place in places]
+    return [items[place] for place in np.asarray(places, np.int64).tolist()]
 
 
 @dataclass(frozen=True)
@@ -43,11 +46,13 @@ class Source:
     """A file that was downloaded from the Hugging Face hub has this name there."""
     fingerprint: str = ""
     """This is a hash of the file as it was when it was found, by which a change is noticed."""
+    copy_of: str | None = None
+    """A file that holds what came through a pipe has that pipe's name here."""
 
     @property
     def name(self) -> str:
         """Return the name by which messages call it."""
-        return self.hub_name or display_name(self.path)
+        return self.hub_name or self.copy_of or display_name(self.path)
 
     @property
     def length(self) -> int:
@@ -80,6 +85,14 @@ class Request:
     """This says whether a file without the label field is read as one whose labels are blank."""
     class_names: bool = False
     """This says whether rows get the names that a file's metadata has for its class numbers."""
+    replaced: tuple[str, ...] = ()
+    """These fields are taken out of the rows, since the output has new values for them."""
+    could_replace: bool = False
+    """This says whether `overwrite=True` would have the reserved fields replaced."""
+    threads: int = 1
+    """The run has so many threads, of which a format may use some to read ahead."""
+    packed: bool = False
+    """This says whether a format may give texts as `PackedTexts`. It is not for `labelled`."""
 
     @property
     def fields(self) -> list[tuple[str, str]]:
@@ -110,12 +123,23 @@ class Request:
 
     def check_free(self, names: Sequence[str], where: str) -> None:
         """Raise InputError if one of the `names` is reserved. `where` names the file in it."""
-        taken = {name.strip().casefold() for name in names}
+        taken = set(map(_caseless, names))
         for name in self.reserved:
-            if name.casefold() in taken:
+            if _caseless(name) in taken:
                 raise InputError(
-                    f'{where} already has "{name}". Give the new fields other names with `prefix`.'
+                    f'{where} already has "{name}". Give the new fields other names with `prefix`'
+                    f"{', or replace the old ones with `overwrite=True`' * self.could_replace}."
                 )
+
+
+def _caseless(name: str) -> str:
+    return name.strip().casefold()
+
+
+def columns_besides(names: Sequence[str], header: Sequence[str]) -> list[int]:
+    """Return the columns of a `header` that would not clash with any of the `names`."""
+    unwanted = set(map(_caseless, names))
+    return [column for column, name in enumerate(header) if _caseless(name) not in unwanted]
 
 
 class BadRecord(InputError):
@@ -134,7 +158,7 @@ class Rows(ABC):
     """Rows are whole records, kept as their format has them so that they pass through unchanged."""
 
     @abstractmethod
-    def take(self, places: Sequence[int]) -> Self:
+    def take(self, places: Places) -> Self:
         """Return the records at the given `places`."""
 
     @abstractmethod
@@ -149,11 +173,16 @@ class Rows(ABC):
     def with_fields(self, fields: Mapping[str, str | None]) -> Self:
         """Return the records with constant `fields` added, where they do not have them yet."""
 
-    def json_objects(self) -> list[bytes]:
+    @abstractmethod
+    def without(self, names: Sequence[str]) -> Self:
+        """Return the records without the fields of these `names`, or else the very same object."""
+
+    def json_objects(self) -> PackedTexts:
         """Return each record as one line of JSON, which ends in its closing brace."""
         from fastcbm.records.json_values import encode_rows
 
-        return encode_rows(self.table().keys, self.table().cells)
+        table = self.table()
+        return PackedTexts.of_bytes(encode_rows(table.keys, table.cells))
 
 
 @dataclass
@@ -180,7 +209,7 @@ class Table(Rows):
             keys[key] = None
         return list(keys)
 
-    def take(self, places: Sequence[int]) -> Self:
+    def take(self, places: Places) -> Self:
         return replace(self, cells=picked(self.cells, places))
 
     def with_texts(self, name: str, texts: Sequence[str | None]) -> Self:
@@ -195,6 +224,12 @@ class Table(Rows):
         new = {name: value for name, value in fields.items() if name not in self.header}
         cells: list[Sequence[Any]] = [[*row, *new.values()] for row in self.cells]
         return replace(self, header=[*self.header, *new], cells=cells)
+
+    def without(self, names: Sequence[str]) -> Self:
+        if len(kept := columns_besides(names, self.header)) == len(self.header):
+            return self
+        cells: list[Sequence[Any]] = [[row[column] for column in kept] for row in self.cells]
+        return replace(self, header=picked(self.header, kept), cells=cells)
 
     def table(self) -> Self:
         return self
@@ -211,7 +246,7 @@ class Records:
     rows: Rows
     numbers: Sequence[int]
     """Each record starts at the line, or other `unit`, with this number."""
-    values: list[list[Any]]
+    values: list[Sequence[Any]]
     """This has a list for each wanted field, with a value for each record."""
     end: Position
     done: float
@@ -220,19 +255,24 @@ class Records:
     unit: str = "line"
     counted_from: int = 0
     """In a shard, line 1 starts at this byte."""
-    texts: list[str] = field(default_factory=list)
+    text_parts: Sequence[Sequence[str]] = ()
+    """This has each text field's values as texts, which `texts` joins."""
+    texts: Sequence[str] = ()
     labels: list[Target | None] = field(default_factory=list)
     weights: list[float] = field(default_factory=list)
     """Labelled records have a weight each, which is 1 without a `weight_field`."""
+    is_refreshed: bool = False
+    """This says whether the rows had fields that the request replaces."""
 
-    def take(self, places: Sequence[int]) -> Self:
+    def take(self, places: Places) -> Self:
         """Return a batch of the records at the given `places`."""
         return replace(
             self,
             rows=self.rows.take(places),
             numbers=picked(self.numbers, places),
-            values=[picked(values, places) for values in self.values],
-            texts=picked(self.texts, places),
+            values=[take_texts(values, places) for values in self.values],
+            text_parts=[take_texts(texts, places) for texts in self.text_parts],
+            texts=take_texts(self.texts, places),
             labels=self.labels and picked(self.labels, places),
             weights=self.weights and picked(self.weights, places),
         )
@@ -256,7 +296,11 @@ class Records:
         """Return the record at this `place` of the batch as a reject with a `reason`."""
         one = self.rows.take([place])
         try:
-            shown = one.json_objects()[0].decode()
+            shown = one.json_objects()[0]
         except InputError:
             shown = repr(one)
         return Reject(self.numbers[place], reason, shown)
+
+
+Pending = Callable[[], Records]
+"""A pending batch has been read, and any thread may call it to have it parsed."""

@@ -7,6 +7,7 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import combinations
 from pathlib import Path
 from typing import TextIO
 
@@ -163,10 +164,11 @@ def locked(path: Path | None, wait: bool = False) -> Iterator[None]:
             return
 
 
-def check_apart(output: Path, rejects: Path | None) -> None:
-    """Raise InputError if `output` and `rejects` are the same file."""
-    if rejects and rejects.resolve() == output.resolve():
-        raise InputError("`rejects` names the output. Give it a file of its own.")
+def check_apart(*outputs: Path | None) -> None:
+    """Raise InputError if two of the `outputs` are the same file."""
+    for path, other in combinations(filter(None, outputs), 2):
+        if path.resolve() == other.resolve():
+            raise InputError(f"{path} is named for two outputs. Give each a file of its own.")
 
 
 def unfinished_run(path: Path) -> InputError:

@@ -9,13 +9,23 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+from fastcbm.config import OutputFormat
 from fastcbm.errors import InputError
 from fastcbm.records.files import STANDARD_STREAM, is_stream
+from fastcbm.records.formats import writer_of
 from fastcbm.records.streams import COMPRESSIONS, zstd
-from fastcbm.records.writer import Writer
+from fastcbm.records.writer import Data, Writer
 
 
-def compressor(path: Path) -> Callable[[bytes], bytes]:
+def checked_writer(path: Path, format: OutputFormat) -> type[Writer]:
+    """Return the writer of a `format`, or raise if the output at `path` cannot take that format."""
+    kind = writer_of(format)
+    if kind.spooled and (is_stream(path) or path.suffix.lower() in COMPRESSIONS):
+        raise InputError(f"{format} is written to a plain file. Name one, such as out.{format}.")
+    return kind
+
+
+def compressor(path: Path) -> Callable[[Data], Data]:
     """Return the function that compresses pieces of the file at `path`, as its extension says.
 
     Each piece is compressed alone, and both gzip and zstd read such pieces as one file.
@@ -26,7 +36,7 @@ def compressor(path: Path) -> Callable[[bytes], bytes]:
     if compression == "zstd":
         checked = {zstd().CompressionParameter.checksum_flag: 1}
         return lambda data: zstd().compress(data, options=checked)
-    return bytes
+    return lambda data: data
 
 
 def beside(path: Path, ending: str) -> Path:
@@ -77,12 +87,18 @@ class Output:
             partial.chmod(self.path.stat().st_mode | stat.S_IWUSR | stat.S_IRUSR)
         return file
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: Data) -> None:
         """Compress and append the `data`."""
-        if data:
-            self._write(self._compress(data))
+        self.append(self.compressed(data))
 
-    def _write(self, data: bytes) -> None:
+    def compressed(self, data: Data) -> Data:
+        """Return the `data` as `append` takes it. Any thread may call this."""
+        return self._compress(data) if data else b""
+
+    def append(self, data: Data) -> None:
+        """Append `data` that is already compressed."""
+        if not data:
+            return
         rest = memoryview(data)
         with writing(self.path):
             while rest:
@@ -96,11 +112,23 @@ class Output:
             with writing(self.path):
                 os.fsync(self._file.fileno())
 
-    def finish(self, writer: Writer | None = None) -> Path | None:
-        """Let the `writer` end the file. Return its temporary path, or None for a stream."""
+    def uncache(self) -> None:
+        """Let the system reuse the memory that holds what is already on the disk.
+
+        Otherwise a corpus would push all else out of the cache, and every write need a cold page.
+        """
+        if self.partial and hasattr(os, "posix_fadvise"):
+            with suppress(OSError):
+                os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def finish(self, writer: Writer | None = None, threads: int = 1) -> Path | None:
+        """Let the `writer` end the file, on so many `threads`, and return its temporary path.
+
+        A stream has none.
+        """
         self.write(writer.closing() if writer else b"")
         if not self.size:
-            self._write(self._compress(b""))
+            self.append(self._compress(b""))
         self.sync()
         if not (writer and writer.spooled and self.partial):
             return self.partial
@@ -110,7 +138,7 @@ class Output:
             with writing(self.path), self.partial.open("rb") as draft:
                 self._create(whole).close()
                 with whole.open("wb") as file:
-                    writer.convert(draft, file, whole.parent)
+                    writer.convert(draft, file, whole.parent, threads)
                 with whole.open("rb") as file:
                     os.fsync(file.fileno())
         except BaseException:

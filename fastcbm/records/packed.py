@@ -7,7 +7,10 @@ from typing import Self, overload
 import numpy as np
 from numpy.typing import NDArray
 
-Places = Sequence[int] | NDArray[np.int64]
+from fastcbm import _C
+
+Indices = NDArray[np.int64]
+Places = Sequence[int] | Indices
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -18,15 +21,29 @@ class PackedTexts(Sequence[str]):
     """
 
     utf8: NDArray[np.uint8]
-    starts: NDArray[np.int64]
-    stops: NDArray[np.int64]
+    starts: Indices
+    stops: Indices
+
+    @classmethod
+    def at(cls, utf8: NDArray[np.uint8], offsets: Indices) -> Self:
+        """Return the texts that lie end to end in `utf8`, between the `offsets`."""
+        return cls(utf8, offsets[:-1], offsets[1:])
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> Self:
         """Return the `texts` packed end to end."""
-        parts = [text.encode(errors="surrogatepass") for text in texts]
-        offsets = np.cumsum([0, *map(len, parts)], dtype=np.int64)
-        return cls(np.frombuffer(b"".join(parts), np.uint8), offsets[:-1], offsets[1:])
+        return cls.of_bytes([text.encode(errors="surrogatepass") for text in texts])
+
+    @classmethod
+    def of_bytes(cls, texts: Sequence[bytes]) -> Self:
+        """Return `texts` that are already in UTF-8, packed end to end."""
+        offsets = np.cumsum([0, *map(len, texts)], dtype=np.int64)
+        return cls.at(np.frombuffer(b"".join(texts), np.uint8), offsets)
+
+    def to_bytes(self) -> list[bytes]:
+        """Return each text in UTF-8."""
+        data, spans = self.utf8.data, map(slice, self.starts.tolist(), self.stops.tolist())
+        return [data[span].tobytes() for span in spans]
 
     def take(self, places: Places) -> Self:
         """Return the texts at the given `places`, without copying their bytes."""
@@ -46,8 +63,15 @@ class PackedTexts(Sequence[str]):
         return str(self.utf8.data[self.starts[place] : self.stops[place]], "utf-8", "surrogatepass")
 
     def __iter__(self) -> Iterator[str]:
-        data, spans = self.utf8.data, zip(self.starts.tolist(), self.stops.tolist(), strict=True)
-        return (str(data[start:stop], "utf-8", "surrogatepass") for start, stop in spans)
+        return (text.decode(errors="surrogatepass") for text in self.to_bytes())
+
+
+def concatenated(
+    pieces: Sequence[PackedTexts | bytes], present: NDArray[np.bool_] | None = None
+) -> PackedTexts:
+    """Join texts and constant `pieces`, row by row. A row that is not `present` is "null"."""
+    rows = next(len(piece) for piece in pieces if isinstance(piece, PackedTexts))
+    return PackedTexts.at(*_C.concatenate(list(pieces), rows, present))
 
 
 def take_texts(texts: Sequence[str], places: Places) -> Sequence[str]:

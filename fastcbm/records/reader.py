@@ -10,7 +10,7 @@ from typing import Any
 from fastcbm.config import ReadSettings
 from fastcbm.errors import InputError
 from fastcbm.progress import SILENT, Progress
-from fastcbm.records.batch import NOT_UTF8, Position, Records, Request, Source, Table
+from fastcbm.records.batch import NOT_UTF8, Pending, Position, Records, Request, Source, Table
 from fastcbm.records.changes import while_unchanged
 from fastcbm.records.corrections import LINE_FIELD, REASON_FIELD, Corrections
 from fastcbm.records.fields import MissingField, find, folded
@@ -18,9 +18,10 @@ from fastcbm.records.formats import documents, reader_of
 from fastcbm.records.formats.detection import format_of
 from fastcbm.records.label_fields import indicated, target_of, weight_of
 from fastcbm.records.labels import Target
+from fastcbm.records.packed import PackedTexts
 from fastcbm.records.sources import find_sources
 from fastcbm.records.streams import Stream
-from fastcbm.records.texts import clean_text
+from fastcbm.records.texts import clean_text, joined
 
 OnRejects = Callable[[Records], None]
 
@@ -43,6 +44,10 @@ def _add_partitions(records: Records, request: Request) -> None:
                 records.values.append([row[at.column] for row in table.cells] if at else [])
 
 
+def _are_texts(values: Sequence[Any]) -> bool:
+    return isinstance(values, PackedTexts) or set(map(type, values)) == {str}
+
+
 class _Cleaner:
     """This fills in a batch's texts, labels and weights. An unusable one makes a reject."""
 
@@ -53,11 +58,10 @@ class _Cleaner:
     def filled(self, labelled: bool) -> Records:
         records, flaws = self._records, self._flaws
         parts = [
-            values if set(map(type, values)) == {str} else self._each(clean_text, values, name)
+            values if _are_texts(values) else self._each(clean_text, values, name)
             for name, values in zip(self._settings.text_fields, records.values, strict=False)
         ]
-        texts = parts[0] if len(parts) == 1 else list(map("\n".join, zip(*parts, strict=True)))
-        records.texts = texts
+        records.text_parts, records.texts = parts, (texts := joined(parts))
         if labelled:
             records.labels = self._labels(records.values[len(parts) :])
             records.weights = self._weights(records.values[-1])
@@ -67,7 +71,7 @@ class _Cleaner:
         records.rejects = sorted(records.rejects + rejects)
         return records.take([place for place in range(len(texts)) if place not in flaws])
 
-    def _labels(self, columns: list[list[Any]]) -> list[Target | None]:
+    def _labels(self, columns: list[Sequence[Any]]) -> list[Target | None]:
         rows, names = self._records.rows, self._settings.label_fields
         if len(names) == 1:
             separator, in_cell = self._settings.label_separator, isinstance(rows, Table)
@@ -78,14 +82,14 @@ class _Cleaner:
         marks = [dict(zip(names, row, strict=False)) for row in zip(*columns, strict=True)]
         return self._each(indicated, marks, "")
 
-    def _weights(self, values: list[Any]) -> list[float]:
+    def _weights(self, values: Sequence[Any]) -> list[float]:
         labels, name = self._records.labels, self._settings.weight_field
         if not name:
             return [1.0] * len(labels)
         values = [1 if label is None else v for label, v in zip(labels, values, strict=True)]
         return self._each(weight_of, values, name)
 
-    def _each(self, clean: Callable[[Any], Any], values: list[Any], name: str) -> list[Any]:
+    def _each(self, clean: Callable[[Any], Any], values: Sequence[Any], name: str) -> list[Any]:
         cleaned = []
         for place, value in enumerate(values):
             try:
@@ -104,10 +108,17 @@ def read_source(
     To resume, give the `end` of an earlier batch as `start`. The batches that follow are then the
     same as they were. It is an error if the file changes before it has been read to its end.
     """
+    return while_unchanged(source, (parse() for parse in _read(source, request, start)))
+
+
+def read_pending(
+    source: Source, request: Request, start: Position | None = None
+) -> Iterator[Pending]:
+    """Do as `read_source` does, but leave to other threads whatever need not be done in order."""
     return while_unchanged(source, _read(source, request, start))
 
 
-def _read(source: Source, request: Request, start: Position | None) -> Iterator[Records]:
+def _read(source: Source, request: Request, start: Position | None) -> Iterator[Pending]:
     request = replace(request, partitions=tuple(folded(name) for name, _ in source.partitions))
     with ExitStack() as files:
         if source.format == "documents":
@@ -117,13 +128,20 @@ def _read(source: Source, request: Request, start: Position | None) -> Iterator[
             format = format_of(stream, request.settings)
             stream.source = replace(source, format=format)
             batches = reader_of(format)(stream, request, start)
-        for records in batches:
-            if source.partitions:
-                _add_partitions(records, request)
-            records = _Cleaner(records, request.settings).filled(request.labelled)
-            if records.rejects and not request.lenient:
-                raise records.error(records.rejects[0])
-            yield records
+        for batch in batches:
+            yield partial(_parsed, batch, request)
+
+
+def _parsed(batch: Records | Pending, request: Request) -> Records:
+    records = batch if isinstance(batch, Records) else batch()
+    if records.source.partitions:
+        _add_partitions(records, request)
+    records = _Cleaner(records, request.settings).filled(request.labelled)
+    if records.rejects and not request.lenient:
+        raise records.error(records.rejects[0])
+    if request.replaced and (rows := records.rows.without(request.replaced)) is not records.rows:
+        records.rows, records.is_refreshed = rows, True
+    return records
 
 
 def read_partly_labelled(source: Source, request: Request, progress: Progress) -> Iterator[Records]:

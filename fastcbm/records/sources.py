@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import pairwise
+from math import inf
 from pathlib import Path
 from urllib.parse import unquote
 
-from fastcbm.config import ReadSettings, Shard
+from fastcbm.config import OutputFormat, ReadSettings, Shard
 from fastcbm.errors import InputError
 from fastcbm.progress import SILENT, Progress
 from fastcbm.records.batch import Source
@@ -101,12 +102,34 @@ def _is_by_class(
         return not stream or format_of(stream, settings) == "lines"
 
 
-def _most_pieces(source: Source, settings: ReadSettings) -> float:
+def _splittable_as(source: Source, settings: ReadSettings) -> OutputFormat | None:
+    """Return the format of a `source` whose bytes can be read from any place."""
     if source.format == "documents":
-        return 1
+        return None
     with ExitStack() as files:
         stream = Stream(source, settings.encoding, files)
-        return FORMATS[format_of(stream, settings)].most_pieces if stream.seekable else 1
+        return format_of(stream, settings) if stream.seekable else None
+
+
+def _most_pieces(source: Source, settings: ReadSettings) -> float:
+    format = _splittable_as(source, settings)
+    return FORMATS[format].most_pieces if format else 1
+
+
+def natural_pieces(source: Source, settings: ReadSettings, piece_bytes: int) -> int:
+    """Count the equal pieces of a `source`, of `piece_bytes` or more, that are each quick to read.
+
+    A piece is not quick if all that is before it must be parsed, or if it cuts into a row group.
+    """
+    format = _splittable_as(source, settings)
+    most = FORMATS[format].most_pieces if format else 1
+    if format == "parquet":
+        from fastcbm.records.formats.parquet.reader import count_row_groups
+
+        most = count_row_groups(source)
+    elif most < inf:
+        most = 1
+    return max(1, int(min(most, source.length // piece_bytes)))
 
 
 def cut_into_parts(

@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import os
 import re
 import sys
 import tempfile
@@ -19,6 +20,7 @@ from fastcbm.records.batch import MAX_RECORD_BYTES, NOT_UTF8, Source
 from fastcbm.records.files import STANDARD_STREAM, check_readable, display_name
 
 HEAD_BYTES = 1 << 17
+_LOOK_AHEAD_BYTES = 1 << 16
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
 _GZIP_FIRST_BYTE = b"\x1f"  # A pipe may hand over one byte at a time, and no text starts with it.
 _ZSTD_START = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")
@@ -43,9 +45,14 @@ def _buffered(standard_input: IO[str]) -> BufferedReader:
     return BufferedReader(FileIO(standard_input.fileno(), closefd=False), HEAD_BYTES)
 
 
+def standard_input() -> BufferedReader:
+    """Return standard input, with all that has been peeked at still in it."""
+    return _buffered(sys.stdin)
+
+
 def start_of_standard_input() -> bytes:
     """Return the first lines that have come, out of gzip if need be, without consuming them."""
-    start = _buffered(sys.stdin).peek()
+    start = standard_input().peek()
     with suppress(zlib.error):
         start = zlib.decompressobj(31).decompress(start, HEAD_BYTES)
     return start[: start.rfind(b"\n") + 1 or None]
@@ -55,7 +62,7 @@ def _opened(path: Path, files: ExitStack) -> tuple[BufferedReader, BufferedReade
     """Return the file, the same decompressed, and the errors by which that reports damage."""
     check_readable(path)
     piped = path == STANDARD_STREAM
-    raw = _buffered(sys.stdin) if piped else files.enter_context(path.open("rb"))
+    raw = standard_input() if piped else files.enter_context(path.open("rb"))
     start = raw.peek(4)
     if start.startswith(_GZIP_FIRST_BYTE):
         unpacked = cast(BufferedReader, gzip.GzipFile(fileobj=raw))
@@ -143,8 +150,11 @@ class Stream:
 
     def read(self, size: int) -> bytes:
         """Consume and return the bytes that `peek` gives for this `size`."""
-        data = self.peek(size)
-        self._pending = self._pending[len(data) :]
+        if self.seekable and not self._pending:
+            data = self._read(size)
+        else:
+            data = self.peek(size)
+            self._pending = self._pending[len(data) :]
         self.offset += len(data)
         return data
 
@@ -181,7 +191,7 @@ class Stream:
 
         If `lenient`, a line past the limit is skipped, and its `quote` characters are counted.
         """
-        while data := self.read(size):
+        while data := self.read(self._to_line_end(size)):
             # A last CR may be half of a CRLF.
             cut = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
             if cut:
@@ -190,6 +200,14 @@ class Stream:
             else:
                 self._unread(data)
                 yield self._long_line(lenient, quote)
+
+    def _to_line_end(self, size: int) -> int:
+        """Shorten a `size` to whole lines where a look ahead can, so that nothing is copied."""
+        if not self.seekable or size <= HEAD_BYTES:
+            return size
+        skipped = size - _LOOK_AHEAD_BYTES
+        tail = os.pread(self._raw.fileno(), _LOOK_AHEAD_BYTES, self.offset + skipped)
+        return skipped + cut if (cut := tail.rfind(b"\n") + 1) else size
 
     def _long_line(self, read_past: bool, quote: bytes = b'"') -> Chunk:
         parts, length, last, quotes = [], 0, b"", 0

@@ -10,8 +10,9 @@ from fastcbm.errors import InputError
 from fastcbm.records.batch import Rows, Table
 from fastcbm.records.fields import folded
 
-Added = dict[str, list[Any]]
+Added = dict[str, Sequence[Any]]
 """This maps the name of each new field to its values, one for every record."""
+Data = bytes | memoryview
 
 
 def lone_surrogate(name: str) -> InputError:
@@ -31,7 +32,10 @@ class Writer(ABC):
     raw_cells: bool = False
     """This turns off the apostrophe that keeps a spreadsheet from running a cell."""
     state: dict[str, Any] = field(default_factory=dict)
-    """This holds, as JSON, all that a resumed run needs to know of the earlier batches."""
+    """This holds, as JSON, all that a resumed run needs to know of the earlier batches.
+
+    Its values are replaced and never changed, since other threads encode with shallow copies.
+    """
 
     flat: ClassVar[bool] = False
     """This says whether a cell of the format holds only one value."""
@@ -43,7 +47,7 @@ class Writer(ABC):
         return b""
 
     @abstractmethod
-    def encode(self, rows: Rows, added: Added) -> bytes:
+    def encode(self, rows: Rows, added: Added) -> Data:
         """Return the bytes for the `rows`, each with the `added` fields.
 
         If the format cannot hold some value, raise InputError and leave `state` as it was.
@@ -53,8 +57,11 @@ class Writer(ABC):
         """Return the bytes that end the file."""
         return b""
 
-    def convert(self, draft: IO[bytes], file: IO[bytes], scratch: Path) -> None:
-        """Write the `file` from the `draft`. Temporary files go in the folder `scratch`."""
+    def convert(self, draft: IO[bytes], file: IO[bytes], scratch: Path, threads: int) -> None:
+        """Write the `file` from the `draft`, on at most so many `threads`.
+
+        Temporary files go in the folder `scratch`.
+        """
         raise NotImplementedError
 
 

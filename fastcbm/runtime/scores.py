@@ -7,9 +7,10 @@ from typing import Any, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
+from fastcbm import _C
 from fastcbm.probabilities import to_answers, to_logits
 from fastcbm.runtime.model import Model
-from fastcbm.text.batch import Floats
+from fastcbm.text.batch import Floats, Indices
 
 
 def prior_logits(model: Model) -> Floats:
@@ -53,17 +54,31 @@ class Scores:
         offset, values = self.model.offset, to_answers(self.model.task, self.logits)
         return values.astype(np.float64) + offset if offset else values
 
+    def written_values(self) -> NDArray[np.floating[Any]]:
+        """Return `values`, but each of a regression's with only the digits that its type has."""
+        values = self.values()
+        if self.model.task != "regression" or values.dtype != np.float32:
+            return values
+        return _C.with_same_digits(np.ascontiguousarray(values[:, 0]))[:, None]
+
+    def best(self) -> Indices:
+        """Return each text's likeliest class."""
+        return self.logits.argmax(axis=1)
+
     def given(self) -> NDArray[np.bool_]:
         """Tell which labels each text gets, as [texts, classes]."""
         if self.model.task == "multi-label":
             return self.logits >= to_logits(self.model.thresholds)
-        return self.logits.argmax(axis=1)[:, None] == np.arange(self.logits.shape[1])
+        return self.best()[:, None] == np.arange(self.logits.shape[1])
+
+    def ranked_pairs(self, given: NDArray[np.bool_]) -> tuple[Indices, Indices]:
+        """Return the text and the class of all that is `given`, a text's likeliest first."""
+        texts, classes = given.nonzero()
+        return texts, classes[np.lexsort((-self.logits[texts, classes], texts))]
 
     def ranked(self, given: NDArray[np.bool_]) -> Iterator[list[int]]:
         """Yield each text's `given` classes, likeliest first."""
-        texts, classes = given.nonzero()
-        ranked = classes[np.lexsort((-self.logits[texts, classes], texts))].tolist()
-        start = 0
+        ranked, start = self.ranked_pairs(given)[1].tolist(), 0
         for end in given.sum(axis=1).cumsum().tolist():
             yield ranked[start:end]
             start = end

@@ -30,7 +30,7 @@ def map_in_order(
             pending.put(error)
 
     # A daemon, since nothing can end its wait for a pipe.
-    feeder = threading.Thread(target=feed, daemon=True)
+    feeder = threading.Thread(target=feed, name="reader", daemon=True)
     feeder.start()
     try:
         for future in iter(pending.get, None):

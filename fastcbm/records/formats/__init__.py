@@ -14,7 +14,7 @@ class FileFormat(NamedTuple):
     """This says where the code of a format is, and which files are in that format."""
 
     reader: str
-    """This names a function `read(stream, request, start)` that yields `Records`."""
+    """This names a function `read(stream, request, start)` that yields `Records`, or `Pending`."""
     writer: str
     """This names a subclass of `Writer`."""
     extensions: tuple[str, ...]

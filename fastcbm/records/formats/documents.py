@@ -1,8 +1,9 @@
 """Reads a folder in which each file is one text, labelled by the subfolder that it is in."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from fastcbm.errors import InputError
 from fastcbm.records.batch import (
@@ -52,6 +53,6 @@ def read(source: Source, request: Request, start: Position | None) -> Iterator[R
             table.cells.append((str(path), parts[0] if len(parts) > 1 else None, text))
             numbers.append(number)
             size += len(text) + 32
-        values = [[row[column] for row in table.cells] for column in columns]
+        values: list[Sequence[Any]] = [[row[column] for row in table.cells] for column in columns]
         end, done = Position(0, number), number / len(paths)
         yield Records(source, table, numbers, values, end, done, rejects, "file")

@@ -4,22 +4,28 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any, Literal, Self
 
 import msgspec
+import numpy as np
 
+from fastcbm import _C
 from fastcbm.errors import InputError
 from fastcbm.records import fields
-from fastcbm.records.batch import NOT_UTF8, Position, Records, Reject, Request, Rows, Table, picked
+from fastcbm.records.added import as_json
+from fastcbm.records.batch import NOT_UTF8, Pending, Position, Reject, Request, Rows, Table, picked
 from fastcbm.records.formats.line_batches import (
     BYTE_ORDER_MARK,
     Parsed,
+    is_utf8,
     read_lines,
     shown,
     split_lines,
 )
-from fastcbm.records.json_values import Written, decode_exactly, encode_value, encode_values
+from fastcbm.records.json_values import Written, decode_exactly, encode_value
+from fastcbm.records.packed import PackedTexts, Places
 from fastcbm.records.streams import Stream
 from fastcbm.records.writer import Added, Writer
 
@@ -30,13 +36,28 @@ _EXPECTED = 'Each line must hold one object, such as {"text": "..."}. For other 
 class JsonRows(Rows):
     """These records are JSON objects, each still the bytes of one line."""
 
-    objects: list[bytes]
+    objects: list[bytes] | PackedTexts
+    lacking: tuple[str, ...] = ()
+    """None of the objects has one of these keys, so they need not be searched again."""
 
-    def take(self, places: Sequence[int]) -> Self:
-        return type(self)(picked(self.objects, places))
+    def _lines(self) -> list[bytes]:
+        return self.objects if isinstance(self.objects, list) else self.objects.to_bytes()
 
-    def json_objects(self) -> list[bytes]:
-        return self.objects
+    def take(self, places: Places) -> Self:
+        lines = self.objects
+        taken = picked(lines, places) if isinstance(lines, list) else lines.take(places)
+        return type(self)(taken, self.lacking)
+
+    def json_objects(self) -> PackedTexts:
+        lines = self.objects
+        return PackedTexts.of_bytes(lines) if isinstance(lines, list) else lines
+
+    def without(self, names: Sequence[str]) -> Self:
+        if set(names) <= set(self.lacking):
+            return self
+        objects = self.json_objects()
+        utf8, offsets = _C.without_members(objects, _encoded(names))
+        return self if offsets[-1] == len(utf8) else type(self)(PackedTexts.at(utf8, offsets))
 
     def with_texts(self, name: str, texts: Sequence[str | None]) -> Self:
         def changed(line: bytes, text: str | None) -> bytes:
@@ -46,10 +67,10 @@ class JsonRows(Rows):
             keys = list(record)
             return encode_value(record | {keys[fields.top_column(name, keys)]: text})
 
-        return type(self)(list(map(changed, self.objects, texts)))
+        return type(self)(list(map(changed, self._lines(), texts)))
 
     def with_fields(self, fields: Mapping[str, str | None]) -> Self:
-        objects = self.objects
+        objects = self._lines()
         for name, value in fields.items():
             key = encode_value(name)
             member = b"%b: %b}" % (key, encode_value(value))
@@ -62,9 +83,13 @@ class JsonRows(Rows):
         return type(self)(objects)
 
     def table(self) -> Table:
-        records = [decode_exactly(line.decode())[0] for line in self.objects]
+        records = [decode_exactly(line.decode())[0] for line in self._lines()]
         keys = list({key: None for record in records for key in record})
         return Table(keys, [list(map(record.get, keys)) for record in records])
+
+
+def _encoded(keys: Sequence[str]) -> list[bytes]:
+    return [key.encode(errors="surrogatepass") for key in keys]
 
 
 def _stripped(line: bytes) -> bytes:
@@ -101,7 +126,7 @@ class ObjectParser:
         self, name: str, request: Request, first_lines: Sequence[bytes], unit: str
     ) -> None:
         self._where, self._request = f"{name}, {unit}", request
-        self._paths = _find_paths(name, request, first_lines)
+        self._paths = _find_paths(name, request, tuple(first_lines))
         self._keys = list(dict.fromkeys(path[0] for path in self._paths))
         # No value has the type of a reserved field, so a record with one takes the slow way.
         types = [Any] * len(self._keys) + [Literal["\0"]] * len(request.reserved)
@@ -114,6 +139,25 @@ class ObjectParser:
         except ValueError:  # A key has a quote in it, or is both wanted and reserved.
             self._struct = msgspec.defstruct("Wanted", members)
             self._decode = msgspec.json.Decoder(Literal["\0"]).decode
+
+    def parse_lines(self, data: bytes, numbers: range) -> Parsed:
+        """Parse the lines of `data`, which have these `numbers`."""
+        packed = self._packed(data, numbers) if self._request.packed else None
+        return packed or self.parse(split_lines(data), numbers, is_utf8(data))
+
+    def _packed(self, data: bytes, numbers: range) -> Parsed | None:
+        """Parse lines without the GIL, or return None if any of them is not plainly right."""
+        request, paths = self._request, list(map(_encoded, self._paths))
+        watched = request.reserved + request.replaced
+        if not (found := _C.parse_json_lines(data, len(numbers), paths, _encoded(watched))):
+            return None
+        starts, stops, lines, texts, has_watched = found
+        objects = PackedTexts(np.frombuffer(data, np.uint8), starts, stops)
+        rows = JsonRows(objects, () if has_watched else watched)
+        if rows.without(request.reserved) is not rows:
+            return None
+        kept = numbers if len(lines) == len(numbers) else (lines + numbers.start).tolist()
+        return Parsed(rows, kept, [PackedTexts.at(*field) for field in texts], [])
 
     def parse(self, lines: list[bytes], numbers: Sequence[int], are_utf8: bool) -> Parsed:
         """Parse the `lines` with these `numbers`. `are_utf8` says that all are valid UTF-8."""
@@ -136,14 +180,15 @@ class ObjectParser:
                 records.append(self._struct(*map(record.get, self._keys)))
                 lines.append(line)
                 numbers.append(number)
-        values = [
+        values: list[Sequence[Any]] = [
             fields.descend(list(map(attrgetter(f"f{self._keys.index(key)}"), records)), inside)
             for key, *inside in self._paths
         ]
         return Parsed(JsonRows(lines), numbers, values, rejects)
 
 
-def _find_paths(name: str, request: Request, lines: Sequence[bytes]) -> list[tuple[str, ...]]:
+@lru_cache(1)  # A sample of a corpus opens one file at many places.
+def _find_paths(name: str, request: Request, lines: tuple[bytes, ...]) -> list[tuple[str, ...]]:
     """Return the keys that lead to each wanted field.
 
     Exports drop null fields, so a record may lack one. If all of the `lines` do, the name is wrong.
@@ -167,33 +212,27 @@ def _find_paths(name: str, request: Request, lines: Sequence[bytes]) -> list[tup
     return paths
 
 
-def read(stream: Stream, request: Request, start: Position | None) -> Iterator[Records]:
+def read(stream: Stream, request: Request, start: Position | None) -> Iterator[Pending]:
     """Yield the records of the `stream` as the `request` says, from the position `start`."""
 
     def has_fields(lines: bytes) -> bool:
         with suppress(InputError):
-            return bool(lines.strip() and _find_paths("", request, split_lines(lines)))
+            return bool(lines.strip() and _find_paths("", request, tuple(split_lines(lines))))
         return False
 
     head = split_lines(stream.head(has_fields) or b"")
     parser = ObjectParser(stream.source.name, request, head, "line")
-    return read_lines(stream, request, start, parser.parse)
+    return read_lines(stream, request, start, parser.parse_lines)
 
 
 def extended(rows: Rows, added: Added, end: bytes) -> bytes:
     """Return the `rows` as JSON objects, each with the `added` members and followed by `end`."""
-    objects, step = rows.json_objects(), 2 * len(added) + 2
-    pieces = [b"}" + end] * (step * len(objects))
-    pieces[::step] = [line[:-1] for line in objects]
-    for place, (name, values) in enumerate(added.items()):
-        pieces[2 * place + 1 :: step] = [b", %b: " % encode_value(name)] * len(objects)
-        pieces[2 * place + 2 :: step] = encode_values(values)
-    # An empty object takes no comma. It has no text either, and so no score.
-    if any(None in values for values in added.values()):
-        for place in range(0, len(pieces), step):
-            if pieces[place].rstrip() == b"{":
-                pieces[place + 1] = pieces[place + 1][2:]
-    return b"".join(pieces)
+    objects = rows.json_objects()
+    pieces: list[PackedTexts | bytes] = []
+    for name, values in added.items():
+        pieces += [b", %b: " % encode_value(name), as_json(values)]
+    members = PackedTexts.at(*_C.concatenate(list(pieces), len(objects), None))
+    return _C.with_members(objects, members, end)
 
 
 class JsonLinesWriter(Writer):

@@ -51,7 +51,7 @@ class Layout:
 
     def values(
         self, rows: Sequence[Sequence[Any]], as_number: Callable[[Any], Any] | None = None
-    ) -> list[list[Any]]:
+    ) -> list[Sequence[Any]]:
         """Return each wanted field of the `rows`. All but the texts go through `as_number`."""
 
         def of(column: int | dict[str, int], is_text: bool = False) -> list[Any]:

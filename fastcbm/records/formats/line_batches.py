@@ -1,10 +1,12 @@
 """Reads in batches the formats that have one record a line."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from fastcbm.records.batch import TOO_LONG, Position, Records, Reject, Request, Rows
+from fastcbm import _C
+from fastcbm.records.batch import TOO_LONG, Pending, Position, Records, Reject, Request, Rows
 from fastcbm.records.streams import Stream
 
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
@@ -15,7 +17,7 @@ class Parsed(NamedTuple):
 
     rows: Rows
     numbers: Sequence[int]
-    values: list[list[Any]]
+    values: list[Sequence[Any]]
     rejects: list[Reject]
 
 
@@ -44,11 +46,11 @@ def read_lines(
     stream: Stream,
     request: Request,
     start: Position | None,
-    parse: Callable[[list[bytes], range, bool], Parsed],
-) -> Iterator[Records]:
+    parse: Callable[[bytes, range], Parsed],
+) -> Iterator[Pending]:
     """Yield the records of the `stream` as the `request` says, from the position `start`.
 
-    `parse` takes some lines, their numbers, and whether all of them are valid UTF-8.
+    `parse` takes some whole lines and their numbers, in any thread.
     """
     source = stream.source
     if source.start:
@@ -59,17 +61,19 @@ def read_lines(
     began = stream.offset
     if began >= source.stop:
         return
+
+    def parsed(data: bytes | None, numbers: range, end: Position, done: float) -> Records:
+        rows, kept, values, rejects = parse(data or b"", numbers)
+        if data is None:
+            rejects.append(Reject(end.number, TOO_LONG, ""))
+        return Records(source, rows, kept, values, end, done, rejects, "line", first_byte)
+
     for data, end, _ in stream.chunks(request.batch_bytes, request.lenient):
         if data and end > source.stop:
             data = _starting_before(data, int(source.stop) - began)
-        lines = split_lines(data) if data else []
-        numbers = range(number + 1, number + 1 + len(lines))
-        rows, kept, values, rejects = parse(lines, numbers, is_utf8(data or b""))
-        number += len(lines) or 1
-        if data is None:
-            rejects.append(Reject(number, TOO_LONG, ""))
-        position, done = Position(end, number), stream.done()
-        yield Records(source, rows, kept, values, position, done, rejects, "line", first_byte)
+        numbers = range(number + 1, number + 1 + _C.count_lines(data or b""))
+        number += len(numbers) or 1
+        yield partial(parsed, data, numbers, Position(end, number), stream.done())
         if (began := end) >= source.stop:
             return
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from fastcbm.errors import InputError
-from fastcbm.records.batch import NOT_UTF8, Position, Records, Reject, Request, Rows, Table
-from fastcbm.records.formats.line_batches import Parsed, read_lines, shown
+from fastcbm.records.batch import NOT_UTF8, Pending, Position, Reject, Request, Rows, Table
+from fastcbm.records.formats.line_batches import Parsed, read_lines, shown, split_lines
 from fastcbm.records.json_values import as_text
 from fastcbm.records.labels import SeveralLabels
 from fastcbm.records.streams import Stream
@@ -34,33 +34,33 @@ def _read(
     start: Position | None,
     blank: Table,
     cells_of: Callable[[str], Sequence[Any] | None],
-) -> Iterator[Records]:
+) -> Iterator[Pending]:
     advice = ' If it is a table, say so with `format="csv"` or `format="tsv"`.'
     where = f"{stream.source.name}, read as one text a line,"
     columns = request.columns_in(blank.header, where, advice)
     stream.head()
 
-    def parse(lines: list[bytes], numbers: Sequence[int], _: bool) -> Parsed:
+    def parse(data: bytes, numbers: range) -> Parsed:
         rows, kept, rejects = [], [], []
-        for line, number in zip(lines, numbers, strict=True):
+        for line, number in zip(split_lines(data), numbers, strict=True):
             try:
                 if cells := cells_of(line.decode().removeprefix("\ufeff")):
                     rows.append(cells)
                     kept.append(number)
             except UnicodeDecodeError:
                 rejects.append(Reject(number, NOT_UTF8, shown(line)))
-        values = [[row[column] for row in rows] for column in columns]
+        values: list[Sequence[Any]] = [[row[column] for row in rows] for column in columns]
         return Parsed(replace(blank, cells=rows), kept, values, rejects)
 
     return read_lines(stream, request, start, parse)
 
 
-def read_plain(stream: Stream, request: Request, start: Position | None) -> Iterator[Records]:
+def read_plain(stream: Stream, request: Request, start: Position | None) -> Iterator[Pending]:
     """Yield each line as a text, even an empty one, so that line n of the output answers line n."""
     return _read(stream, request, start, Table(["text"], []), lambda line: (line,))
 
 
-def read_fasttext(stream: Stream, request: Request, start: Position | None) -> Iterator[Records]:
+def read_fasttext(stream: Stream, request: Request, start: Position | None) -> Iterator[Pending]:
     """Yield each line that is not empty as its labels and its text."""
     return _read(stream, request, start, _FastTextRows(["label", "text"], []), _fasttext_cells)
 

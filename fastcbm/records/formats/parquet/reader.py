@@ -1,32 +1,43 @@
 """Reads Parquet. Its columns stay in Arrow, so that their types come out as they came in."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from fastcbm.errors import InputError
 from fastcbm.records import fields
+from fastcbm.records.ahead import chained_ahead
 from fastcbm.records.batch import (
     MAX_RECORD_BYTES,
     NOT_UTF8,
     TOO_LONG,
+    Pending,
     Position,
     Records,
     Reject,
     Request,
     Rows,
+    Source,
     Table,
+    columns_besides,
 )
 from fastcbm.records.labels import numbered_classes
+from fastcbm.records.packed import PackedTexts, Places
 from fastcbm.records.streams import Stream
 
 _FIRST_ROWS, _MOST_ROWS_AT_ONCE, _SMALL_DICTIONARY = 16, 512, 256
+# Decoding is under a quarter of the cheapest run, and each thread holds what it has decoded.
+_THREADS_PER_DECODER, _MOST_DECODERS, _AHEAD_BYTES = 4, 5, 32 << 20
+_TEXT_TYPES = pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary()
 
 
 @dataclass
@@ -35,11 +46,11 @@ class ArrowRows(Rows):
 
     batch: pa.RecordBatch
 
-    def take(self, places: Sequence[int]) -> Self:
+    def take(self, places: Places) -> Self:
         try:
             return type(self)(self.batch.take(pa.array(places, pa.int64())))
         except pa.ArrowNotImplementedError:  # Arrow cannot take rows of a string_view, for one.
-            rows = [self.batch.slice(place, 1) for place in places]
+            rows = [self.batch.slice(place, 1) for place in np.asarray(places, np.int64).tolist()]
             return type(self)(_compact(pa.concat_batches(rows or [self.batch.slice(0, 0)])))
 
     def with_texts(self, name: str, texts: Sequence[str | None]) -> Self:
@@ -58,6 +69,10 @@ class ArrowRows(Rows):
                 batch = batch.append_column(name, column)
         return type(self)(batch)
 
+    def without(self, names: Sequence[str]) -> Self:
+        kept = columns_besides(names, self.batch.schema.names)
+        return self if len(kept) == self.batch.num_columns else type(self)(self.batch.select(kept))
+
     def table(self) -> Table:
         names = self.batch.schema.names
         return Table(names, list(zip(*map(_values, names, self.batch.columns), strict=True)))
@@ -72,30 +87,45 @@ def _values(name: str, column: pa.Array) -> list[Any]:
         raise InputError(f'"{name}" has a value that only Parquet can hold ({error})') from None
 
 
-def read(stream: Stream, request: Request, start: Position | None) -> Iterator[Records]:
+@contextmanager
+def _reporting(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{source.name} is cut short, damaged or not Parquet: {error}") from None
+
+
+def count_row_groups(source: Source) -> int:
+    """Return the number of row groups in a `source` that is a plain file."""
+    with _reporting(source), source.path.open("rb") as file:
+        return pq.read_metadata(file).num_row_groups
+
+
+def read(stream: Stream, request: Request, start: Position | None) -> Iterator[Records | Pending]:
     """Yield the records of the `stream` as the `request` says, from the position `start`."""
-    with stream.as_file() as file:
-        try:
-            # As nanoseconds, Spark's INT96 times would wrap around outside the years 1677 to 2262.
-            opened = pq.ParquetFile(
-                file, buffer_size=1 << 20, pre_buffer=False, coerce_int96_timestamp_unit="us"
-            )
-            yield from _batches(stream, opened, request, start)
-        except (pa.ArrowException, OSError) as error:
-            raise InputError(
-                f"{stream.source.name} is cut short, damaged or not Parquet: {error}"
-            ) from None
+    with stream.as_file() as file, _reporting(stream.source):
+        # As nanoseconds, Spark's INT96 times would wrap around outside the years 1677 to 2262.
+        opened = partial(
+            pq.ParquetFile,
+            pa.PythonFile(file, "r"),
+            buffer_size=1 << 20,
+            pre_buffer=False,
+            coerce_int96_timestamp_unit="us",
+        )
+        yield from _batches(stream.source, opened, request, start.number if start else 0)
 
 
 def _batches(
-    stream: Stream, file: pq.ParquetFile, request: Request, start: Position | None
-) -> Iterator[Records]:
-    source, schema = stream.source, file.schema_arrow
+    source: Source, opened: Callable[..., pq.ParquetFile], request: Request, skipped: int
+) -> Iterator[Records | Pending]:
+    """Yield the batches after `skipped` rows. Each thread has the file `opened` for itself."""
+    file = opened()
+    schema, metadata = file.schema_arrow, file.metadata
     request.check_free(schema.names, source.name)
     wanted = [_find(source.name, schema, name, setting) for name, setting in request.wanted]
     classes = _class_names(schema)
-    counts = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
-    firsts, skipped = [0, *accumulate(counts)], start.number if start else 0
+    counts = [metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
+    firsts = [0, *accumulate(counts)]
     # For shards, a row group lies as far into the file as its first row does among the rows.
     groups = [
         group
@@ -105,21 +135,45 @@ def _batches(
     if not groups:
         empty = ArrowRows(pa.RecordBatch.from_pylist([], schema))
         yield Records(source, empty, [], [[] for _ in wanted], Position(), 1)
-    for group in (group for group in groups if firsts[group + 1] > skipped):
-        number = firsts[group]
-        for batch in _sized(file, group, request.batch_bytes):
+        return
+
+    def parsed(batch: pa.RecordBatch, numbers: range) -> Records:
+        done = (numbers[-1] - firsts[groups[0]]) / (firsts[groups[-1] + 1] - firsts[groups[0]])
+        with _reporting(source):
+            is_named = source.hub_name or request.class_names
+            rows = ArrowRows(_with_class_names(batch, classes) if is_named else batch)
+            records = Records(source, rows, numbers, [], Position(0, numbers[-1]), done, unit="row")
+            _fill_values(records, batch, wanted, request.packed)
+        for place, (column, inside) in enumerate(wanted):
+            if names := classes.get((schema.names[column], *inside)):
+                records.values[place] = _named(records.values[place], names)
+        return records
+
+    runs = [run for run in _runs(file, groups) if firsts[run[-1] + 1] > skipped]
+    parts = (_sized(opened(metadata=metadata), run, request.batch_bytes) for run in runs)
+    threads = min(request.threads // _THREADS_PER_DECODER, _MOST_DECODERS)
+    number = firsts[runs[0][0]] if runs else 0
+    with closing(chained_ahead(parts, threads, 1 + _AHEAD_BYTES // request.batch_bytes)) as batches:
+        for batch in batches:
             numbers, number = range(number + 1, number + len(batch) + 1), number + len(batch)
             if number > skipped:
-                is_named = source.hub_name or request.class_names
-                shown = _with_class_names(batch, classes) if is_named else batch
-                done = (number - firsts[groups[0]]) / (firsts[groups[-1] + 1] - firsts[groups[0]])
-                end = Position(0, number)
-                records = Records(source, ArrowRows(shown), numbers, [], end, done, unit="row")
-                _fill_values(records, batch, wanted)
-                for place, (column, inside) in enumerate(wanted):
-                    if names := classes.get((schema.names[column], *inside)):
-                        records.values[place] = _named(records.values[place], names)
-                yield records
+                yield partial(parsed, batch, numbers)
+
+
+def _runs(file: pq.ParquetFile, groups: list[int]) -> Iterator[list[int]]:
+    """Gather small row `groups`, so that a batch can span them and one thread decodes them all."""
+    # Each row group has its dictionaries to itself, and Arrow cannot join nested ones.
+    are_apart = any("dictionary<" in str(kind) for kind in file.schema_arrow.types)
+    run: list[int] = []
+    size = 0
+    for group in groups:
+        more = file.metadata.row_group(group).total_byte_size
+        if run and (are_apart or size + more > _AHEAD_BYTES // 2):
+            yield run
+            run, size = [], 0
+        run.append(group)
+        size += more
+    yield run
 
 
 def _class_names(schema: pa.Schema) -> dict[tuple[str, ...], dict[int, Any]]:
@@ -160,21 +214,22 @@ def _with_class_names(
     return batch.replace_schema_metadata()
 
 
-def _sized(file: pq.ParquetFile, group: int, batch_bytes: int) -> Iterator[pa.RecordBatch]:
-    """Yield a row group in batches of about `batch_bytes`.
+def _sized(file: pq.ParquetFile, groups: list[int], batch_bytes: int) -> Iterator[pa.RecordBatch]:
+    """Yield some row `groups` in batches of about `batch_bytes`.
 
-    Its metadata tells neither what a dictionary hides nor where the long rows are. So a few rows
+    Their metadata tells neither what a dictionary hides nor where the long rows are. So a few rows
     are decoded at a time, and gathered until they fill a batch.
     """
-    first = _compact(next(file.iter_batches(_FIRST_ROWS, [group], use_threads=False)))
-    facts = file.metadata.row_group(group)
-    row_bytes = max(first.nbytes / len(first), facts.total_byte_size / facts.num_rows, 32)
+    first = _compact(next(file.iter_batches(_FIRST_ROWS, groups, use_threads=False)))
+    facts = list(map(file.metadata.row_group, groups))
+    listed = sum(one.total_byte_size for one in facts) / sum(one.num_rows for one in facts)
+    row_bytes = max(first.nbytes / len(first), listed, 32)
     rows = max(1, int(batch_bytes / row_bytes))
     # Arrow copies a categorical column's whole dictionary at each step, so those take long steps.
     is_categorical = any(pa.types.is_dictionary(field.type) for field in first.schema)
     steps = 1 if is_categorical else -(-rows // _MOST_ROWS_AT_ONCE)
     parts, size = [], 0
-    for part in file.iter_batches(rows // steps, [group], use_threads=False):
+    for part in file.iter_batches(rows // steps, groups, use_threads=False):
         parts.append(part)
         size += part.get_total_buffer_size()
         if len(parts) == steps or size >= batch_bytes:
@@ -194,7 +249,9 @@ def _compact(batch: pa.RecordBatch) -> pa.RecordBatch:
     """Drop the values of other rows, which a slice of a categorical column or of views keeps."""
     for index, column in enumerate(batch.columns):
         if pa.types.is_string_view(column.type) or pa.types.is_binary_view(column.type):
-            compact = column.cast(pa.large_binary()).cast(column.type)
+            # Going through bytes would check the UTF-8, and one bad text would end the run.
+            plain = pa.large_string() if column.type == pa.string_view() else pa.large_binary()
+            compact = column.cast(plain).cast(column.type)
             batch = batch.set_column(index, batch.field(index), compact)
         elif pa.types.is_dictionary(column.type) and len(column.dictionary) > _SMALL_DICTIONARY:
             used = pc.unique(column.indices).drop_null().sort()
@@ -226,32 +283,54 @@ def _paths(kind: pa.DataType, depth: int) -> list[tuple[str, ...]]:
     return [(field.name, *path) for field in kind for path in _paths(field.type, depth - 1)]
 
 
-def _fill_values(records: Records, batch: pa.RecordBatch, wanted: list[fields.Field]) -> None:
+def _fill_values(
+    records: Records, batch: pa.RecordBatch, wanted: list[fields.Field], packed: bool
+) -> None:
     """Decode the wanted fields. A record in which one cannot be decoded becomes a reject."""
 
-    def values(rows: pa.RecordBatch) -> list[list[Any]]:
-        return [_decoded(rows.column(column), inside) for column, inside in wanted]
+    def values(rows: pa.RecordBatch, packed: bool = False) -> list[Sequence[Any]]:
+        return [_decoded(rows.column(column), inside, packed) for column, inside in wanted]
 
-    try:
-        records.values = values(batch)
+    with suppress(InputError):
+        records.values = values(batch, packed)
         return
-    except InputError:
-        records.values = [[] for _ in wanted]
-    good = []
+    good, columns = [], [list[Any]() for _ in wanted]
     for place, number in enumerate(records.numbers):
         try:
-            for column, value in zip(records.values, values(batch.slice(place, 1)), strict=True):
+            for column, value in zip(columns, values(batch.slice(place, 1)), strict=True):
                 column += value
             good.append(place)
         except InputError as error:
             records.rejects.append(Reject(number, str(error), ""))
+    records.values = list(columns)
     records.rows, records.numbers = records.rows.take(good), [records.numbers[i] for i in good]
 
 
-def _decoded(column: pa.Array, keys: Sequence[str]) -> list[Any]:
+def _packed(column: pa.Array) -> PackedTexts | None:
+    """Return a `column` of valid texts in Arrow's own buffers, or None for any other."""
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    if kind not in _TEXT_TYPES:
+        return None
+    try:
+        texts = column if column.type == pa.string() else column.cast(pa.large_string())
+        texts.validate(full=True)  # Parquet's reader does not check UTF-8.
+    except pa.ArrowException:
+        return None
+    texts = texts.fill_null("") if texts.null_count else texts
+    _, bounds, utf8 = texts.buffers()
+    width = np.int32 if texts.type == pa.string() else np.int64
+    offsets = np.frombuffer(bounds, width, texts.offset + len(texts) + 1)[texts.offset :]
+    if offsets[-1] - offsets[0] > MAX_RECORD_BYTES:
+        return None
+    return PackedTexts.at(np.frombuffer(utf8 or b"", np.uint8), offsets.astype(np.int64))
+
+
+def _decoded(column: pa.Array, keys: Sequence[str], packed: bool) -> Sequence[Any]:
     """Return the values that the `keys` lead to. Bytes are text, as older writers mark it so."""
     while keys and pa.types.is_struct(column.type):
         column, keys = pc.struct_field(column, [keys[0]]), keys[1:]
+    if packed and (texts := _packed(column)):
+        return texts
     try:
         binary = pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type)
         values = (column.cast(pa.large_string()) if binary else column).to_pylist()

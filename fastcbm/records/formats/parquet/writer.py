@@ -1,20 +1,26 @@
 """Writes Parquet. The schema is known only at the end, so batches are drafted as Arrow streams."""
 
 import base64
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+import mmap
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fastcbm.errors import InputError
+from fastcbm.records.added import Categorical, Lists, Nullable, Numbers, Objects
+from fastcbm.records.ahead import chained_ahead
 from fastcbm.records.batch import Rows, Table
+from fastcbm.records.formats.parquet.joining import join_files
 from fastcbm.records.formats.parquet.reader import ArrowRows
-from fastcbm.records.writer import Added, Writer, lone_surrogate
+from fastcbm.records.writer import Added, Data, Writer, lone_surrogate
 
 ROW_GROUP_BYTES = 32 << 20
+_MOST_THREADS = 6  # Each holds a row group, and what it makes of it.
 # These copies of the input's schema would hide the new columns from the programs that read them.
 _STALE_SCHEMAS = (b"org.apache.spark.sql.parquet.row.metadata", b"parquet.avro.schema")
 _TOGETHER = ({"integer", "float"}, {"integer", "huge integer"})
@@ -60,6 +66,30 @@ def _array(name: str, values: Sequence[Any], kind: pa.DataType | None = None) ->
         raise _cannot_hold(name, error) from None
 
 
+def _from_arrays(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+    if isinstance(values, Numbers):
+        return pa.array(values.values, kind)
+    if isinstance(values, Categorical):
+        return pa.array(values.categories.values, kind).take(values.codes)
+    if isinstance(values, Lists):
+        items = _from_arrays(values.items, kind.value_type)
+        return pa.ListArray.from_arrays(values.offsets.astype(np.int32), items, kind)
+    if isinstance(values, Objects):
+        members = [_from_arrays(values.members[field.name], field.type) for field in kind]
+        return pa.StructArray.from_arrays(members, fields=list(kind))
+    if isinstance(values, Nullable):
+        places = pa.array(np.arange(len(values)), mask=~values.present)
+        return _from_arrays(values.values, kind).take(places)
+    return pa.array(values, kind)
+
+
+def _added_array(name: str, values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+    # A label that Parquet cannot hold is a fault only of the records that are given it.
+    with suppress(pa.ArrowException, UnicodeEncodeError, OverflowError, TypeError):
+        return _from_arrays(values, kind)
+    return _array(name, list(values), kind)
+
+
 def _batch(table: Table, kinds: Kinds) -> pa.RecordBatch:
     if not table.header:  # Records with no fields at all still count as rows.
         return pa.record_batch([pa.nulls(len(table.cells))], names=["_"]).select([])
@@ -97,14 +127,14 @@ class ParquetWriter(Writer):
                 self.encode(rows, {})
         return b""
 
-    def encode(self, rows: Rows, added: Added) -> bytes:
+    def encode(self, rows: Rows, added: Added) -> Data:
         kinds = dict(self.state.get("kinds", {}))
         batch = rows.batch if isinstance(rows, ArrowRows) else _batch(rows.table(), kinds)
         known = self._schema()
         is_new = known is not None and known != batch.schema
         schema = _widened(known, batch.schema) if is_new else batch.schema
         for name, values in added.items():
-            array = _array(name, values, pa.infer_type([self.examples[name]]))
+            array = _added_array(name, values, pa.infer_type([self.examples[name]]))
             batch = batch.append_column(name, array)
         sink = pa.BufferOutputStream()
         try:
@@ -113,26 +143,43 @@ class ParquetWriter(Writer):
         except pa.ArrowInvalid as error:
             raise InputError(f"a field is nested too deep ({error}). Write JSONL") from None
         self.state.update(schema=base64.b64encode(schema.serialize()).decode(), kinds=kinds)
-        return sink.getvalue().to_pybytes()
+        return memoryview(sink.getvalue())
 
-    def convert(self, draft: IO[bytes], file: IO[bytes], scratch: Path) -> None:
+    def convert(self, draft: IO[bytes], file: IO[bytes], scratch: Path, threads: int) -> None:
         schema = self._schema() or pa.schema([])
         metadata = (schema.metadata or {}).items()
         schema = schema.with_metadata({k: v for k, v in metadata if k not in _STALE_SCHEMAS})
         for name, example in self.examples.items():
             schema = schema.append(pa.field(name, pa.infer_type([example])))
-        size = draft.seek(0, 2)
-        draft.seek(0)
+        parts = (_as_file(tables, schema) for tables in _row_groups(draft))
         try:
-            with pq.ParquetWriter(file, schema, compression="zstd") as writer:
-                while (began := draft.tell()) < size:
-                    parts = []
-                    while draft.tell() < min(size, began + ROW_GROUP_BYTES):
-                        parts.append(_conformed(pa.ipc.open_stream(draft).read_all(), schema))
-                    if len(group := pa.concat_tables(parts)):
-                        writer.write_table(group)
+            with closing(chained_ahead(parts, min(threads, _MOST_THREADS), room=1)) as files:
+                join_files(files, file)
         except pa.ArrowException as error:
             raise InputError(f"Parquet cannot hold these records: {error} Write JSONL.") from None
+
+
+def _row_groups(draft: IO[bytes]) -> Iterator[list[pa.Table]]:
+    """Yield the batches of each row group. An empty `draft` has one group with none."""
+    if not (size := draft.seek(0, 2)):
+        yield []
+    start = 0
+    while start < size:
+        # Each group has a mapping of its own, so that its pages leave the process when it is done.
+        mapped = pa.BufferReader(mmap.mmap(draft.fileno(), 0, access=mmap.ACCESS_READ))
+        tables, stop = [], min(size, mapped.seek(start) + ROW_GROUP_BYTES)
+        while (start := mapped.tell()) < stop:
+            tables.append(pa.ipc.open_stream(mapped).read_all())
+        yield tables
+
+
+def _as_file(tables: list[pa.Table], schema: pa.Schema) -> Iterator[pa.Buffer]:
+    """Yield one file, in which the `tables` are a row group."""
+    sink = pa.BufferOutputStream()
+    with pq.ParquetWriter(sink, schema, compression="zstd", write_page_index=False) as writer:
+        if tables and len(group := pa.concat_tables([_conformed(one, schema) for one in tables])):
+            writer.write_table(group)
+    yield sink.getvalue()
 
 
 def _conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:

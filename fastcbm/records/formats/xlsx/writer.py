@@ -64,7 +64,7 @@ class XlsxWriter(GridWriter):
             )
         return text
 
-    def convert(self, draft: IO[bytes], file: IO[bytes], scratch: Path) -> None:
+    def convert(self, draft: IO[bytes], file: IO[bytes], scratch: Path, threads: int) -> None:
         import xlsxwriter
 
         with tempfile.TemporaryDirectory(prefix=".", dir=scratch) as folder:

@@ -1,0 +1,2 @@
+// Compiles simdjson, whose two source files the build takes from the package pysimdjson.
+#include <simdjson.cpp>

@@ -1,0 +1,86 @@
+"""Runs a job's models, of which there may be several, over one stream of batches."""
+
+import copy
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from fastcbm.config import Precision, RunSettings
+from fastcbm.errors import InputError
+from fastcbm.runtime.engine import Engine, cascade_threshold
+from fastcbm.runtime.model import Model
+from fastcbm.runtime.model_file import load_model
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Engines = Mapping[str, Engine]
+
+
+def by_name(given: Item | Mapping[str, Item]) -> dict[str, Item]:
+    """Return the `given` models or engines by their names. A lone one's name is empty."""
+    if not isinstance(given, Mapping):
+        return {"": given}
+    if not given or (len(given) > 1 and "" in given):
+        raise InputError("Give one model, or several that each have a name.")
+    return dict(given)
+
+
+def load_models(paths: Sequence[Path]) -> dict[str, Model]:
+    """Load the models at the `paths`. Of several, each is named after its file."""
+    names = [path.stem for path in paths] if paths[1:] else [""]
+    for place, name in enumerate(names):
+        if (first := list(map(str.casefold, names)).index(name.casefold())) < place:
+            raise InputError(
+                f'{paths[first]} and {paths[place]} would both write "{name}_score". '
+                "Give each model's file a name of its own."
+            )
+    return {name: load_model(path) for name, path in zip(names, paths, strict=True)}
+
+
+def settings_for(models: Mapping[str, Model], running: RunSettings) -> dict[str, RunSettings]:
+    """Return each model's settings. `fast` is for those that can heed it, and one must."""
+    chosen, refusals = {}, []
+    for name, model in models.items():
+        try:
+            cascade_threshold(model, running)
+            chosen[name] = running
+        except InputError as error:
+            refusals.append(error)
+            chosen[name] = replace(running, fast=False, network_share=None)
+    if len(refusals) == len(models):
+        raise refusals[0]
+    return chosen
+
+
+def models_of(engines: Engines) -> dict[str, Model]:
+    """Return the model of each of the `engines`."""
+    return {name: engine.model for name, engine in engines.items()}
+
+
+def in_precisions(engines: Engines, precisions: Sequence[Precision]) -> dict[str, Engine]:
+    """Return the `engines`, each made anew if it is not in its one of the `precisions`."""
+    return {
+        name: engine
+        if engine.precision == precision
+        else Engine(engine.model, replace(engine.settings, precision=precision))
+        for (name, engine), precision in zip(engines.items(), precisions, strict=True)
+    }
+
+
+def stream(
+    engines: Engines,
+    work: Callable[[Engines, Item], Result],
+    items: Iterable[Item],
+    most_threads: int | None = None,
+) -> Generator[Result]:
+    """Yield `work(engines, item)` for each of the `items`, as `Engine.stream` does for one."""
+    leader = copy.copy(max(engines.values(), key=lambda engine: engine.on_gpu))
+    leader.threads = min(leader.threads, most_threads or leader.threads)
+    singles = {}
+    for name, engine in engines.items():
+        singles[name] = engine.with_scorers(lambda scorer: scorer.on_one_thread())
+        singles[name].threads = 1
+    return leader.stream(
+        lambda used, item: work(engines if used is leader else singles, item), items
+    )
