@@ -69,6 +69,7 @@ struct FirstConv {
   const float* bias;
   int window;
   int channels;
+  int64_t tokens;
 
   FirstConv(const ConvCall& call, int branch)
       : taps(static_cast<const Item*>(call.table.data) +
@@ -77,16 +78,24 @@ struct FirstConv {
         rows(call.table.rows),
         bias(call.first_bias + branch * call.channels),
         window(call.windows[branch]),
-        channels(call.channels) {}
+        channels(call.channels),
+        tokens(call.texts.tokens()) {}
 
   // Calls emit(channel, values) for channels `first` to `last` of d[token], in a text up to `end`.
   template <class Emit>
   FASTCBM_INLINE void each(int64_t token, int64_t end, int first, int last, Emit&& emit) const {
     const int count = std::min<int64_t>(window, end - token);
+    // A later token's row is fetched bit by bit, since a burst of prefetches would stall.
+    constexpr int kAhead = 6, kFetches = ceil_div(6 * kLanes * sizeof(Item), 64);
+    const int64_t later = token + window + kAhead;
+    const int64_t spacing = ceil_div(window * kLanes * sizeof(Item), kFetches);
+    auto* ahead = reinterpret_cast<const char*>(taps + (later < tokens ? rows[later] : 0) * stride);
     with_row_sums<Item>(first, last, [&](int column, auto sum) FASTCBM_INLINE_LAMBDA {
       for (int k = 0; k < count; ++k)
         sum.add(taps + rows[token + k] * stride + k * channels + column);
       sum.each(column, [&](int channel, Floats x) FASTCBM_INLINE_LAMBDA {
+        FASTCBM_UNROLL
+        for (int i = 0; i < kFetches; ++i, ahead += spacing) __builtin_prefetch(ahead);
         emit(channel, relu(x + load(bias + channel)));
       });
     });
@@ -100,10 +109,6 @@ struct FirstConv {
       largest = max(largest, values);
     });
     return largest;
-  }
-
-  FASTCBM_INLINE void prefetch_token(int64_t token) const {
-    prefetch(taps + rows[token] * stride, window * channels * sizeof(Item));
   }
 };
 
@@ -144,15 +149,12 @@ FASTCBM_INLINE void keep_larger(float* pooled, int32_t* winners, int channel, Fl
 
 template <class P>
 void plain_branch(const ConvCall& call, const ConvTask& task) {
-  constexpr int kAhead = 6;
   const FirstConv<P> first(call, task.branch);
-  const int64_t task_end = call.texts.offsets[task.last_text];
   for (int64_t text = task.first_text; text < task.last_text; ++text) {
     float* pooled = pooled_of(call, text, task.branch);
     int32_t* winners = start_pooling(call, task, pooled, 0);
     const int64_t start = call.texts.offsets[text], end = call.texts.offsets[text + 1];
     for (int64_t token = start; token < end; ++token) {
-      if (token + kAhead < task_end) first.prefetch_token(token + kAhead);
       first.each(token, end, task.first_channel, task.last_channel, [&](int channel, Floats d) {
         keep_larger(pooled, winners, channel, d, token - start);
       });
@@ -188,7 +190,7 @@ class DeepBranch {
       const int64_t start = call_.texts.offsets[text], end = call_.texts.offsets[text + 1];
       add_pairs(pooled, start, pool_while_sparse(pooled, start, end), end);
     }
-    pool_pairs(call_.texts.offsets[task_.last_text]);
+    pool_pairs();
     for (int64_t text = task_.first_text; text < task_.last_text; ++text) {
       float* pooled = pooled_of(call_, text, task_.branch);
       for (int c = task_.first_channel; c < task_.last_channel; c += kLanes) {
@@ -227,8 +229,8 @@ class DeepBranch {
 
   // Returns the token at which it gave up. That depends on the text alone.
   int64_t pool_while_sparse(float* pooled, int64_t start, int64_t end) {
-    constexpr int kAhead = 2, kGraceTokens = 3;
-    const int64_t channels = channels_, task_end = call_.texts.offsets[task_.last_text];
+    constexpr int kGraceTokens = 3;
+    const int64_t channels = channels_;
     const int64_t allowed = channels / kSparseBelow<P>;
     int32_t* const winners = winners_of(call_, pooled);
     SparseMap now = {maps_, lists_, lists_};
@@ -236,8 +238,6 @@ class DeepBranch {
     write_sparse(start, end, now);
     int64_t credit = kGraceTokens * allowed - (now.last - now.first);
     for (int64_t token = start; token < end; ++token, std::swap(now, next)) {
-      if (const int64_t ahead = token + first_.window + kAhead; ahead < task_end)
-        first_.prefetch_token(ahead);
       write_sparse(token + 1, end, next);
       credit += allowed - (next.last - next.first);
       if (credit < 0) return token;
@@ -266,36 +266,28 @@ class DeepBranch {
       const Floats largest1 = first_.write(token + 1, end, d1);
       const Floats largest2 = first_.write(token + 2, end, d2);
       const float step = step_for<P>(max(largest0, max(largest1, largest2))), per_step = 1 / step;
-      auto *before = operand(kBefore, count_), *shared = operand(kShared, count_),
-           *after = operand(kAfter, count_);
-      for (int c = 0; c < channels; c += kLanes) {
-        const Floats middle = load(d1 + c);
-        encode<P>(before + c, load(d0 + c) - middle, per_step, kSignedZero);
-        encode<P>(shared + c, middle, 2 * per_step, kRectifiedZero);  // no sign: half the step
-        encode<P>(after + c, load(d2 + c) - middle, per_step, kSignedZero);
-      }
+      const auto encode_change = [&](int term, const float* d) FASTCBM_INLINE_LAMBDA {
+        encode_each<P>(operand(term, count_), channels, per_step, kSignedZero,
+                       [=](int c) FASTCBM_INLINE_LAMBDA { return load(d + c) - load(d1 + c); });
+      };
+      encode_change(kBefore, d0);
+      encode_change(kAfter, d2);
+      // With no sign, it has half the step.
+      encode_row<P>(operand(kShared, count_), d1, channels, step / 2, kRectifiedZero);
       pairs_[count_++] = {pooled, step, int32_t(token - start), token + 1 < end};
-      if (count_ == kConvPairs) pool_pairs(token + 2);
+      if (count_ == kConvPairs) pool_pairs();
       std::swap(d0, d2);
       largest0 = largest2;
     }
   }
 
-  // Multiplies the waiting pairs, and meanwhile fetches the table rows from token `next` on.
-  void pool_pairs(int64_t next) {
-    const int64_t last =
-        std::min(next + 2 * kConvPairs + first_.window, call_.texts.offsets[task_.last_text]);
-    fetched_ = std::max(fetched_, next);
+  // Multiplies the waiting pairs.
+  void pool_pairs() {
     for (int column = task_.first_channel; column < task_.last_channel; column += kPanelColumns) {
       alignas(64) float sums[kWinogradTerms][kConvPairs][kPanelColumns];
-      for (int term = 0; term < kWinogradTerms; ++term) {
-        const Panel panel = panel_at(weight_[term], column);
-        for (int pair = 0, rows; pair < count_; pair += rows) {
-          rows = next_tile_rows(count_ - pair);
-          if (fetched_ < last) first_.prefetch_token(fetched_++);
-          multiply<P>(operand(term, pair), channels_, rows, panel, sums[term][pair]);
-        }
-      }
+      for (int term = 0; term < kWinogradTerms; ++term)
+        multiply<P>(operand(term, 0), channels_, count_, panel_at(weight_[term], column),
+                    sums[term][0]);
       for (int v = 0; v < vectors_from(column, channels_); ++v) {
         const int lane = v * kLanes, channel = column + lane;
         Floats scales[kWinogradTerms];
@@ -336,7 +328,6 @@ class DeepBranch {
   uint16_t* lists_;
   Pair pairs_[kConvPairs];
   int count_ = 0;
-  int64_t fetched_ = 0;
 };
 
 template <class P>
@@ -348,7 +339,9 @@ void conv(const ConvCall& call, int threads) {
   }
   const int64_t runs = cuts.size() - 1;
   const int panels = ceil_div(call.channels, kPanelColumns);
-  const int slices = slices_for(runs * call.deep_branches, threads, panels);
+  // Every slice reads all of d, which is most of a sparse text's work.
+  const int slices =
+      std::clamp<int64_t>(threads / std::max<int64_t>(1, runs * call.deep_branches), 1, panels);
   // Branch by branch, so that its weights stay in cache; the cheap ones last, to fill the gaps.
   parallel_for(call.branches * runs * slices, threads, [&](int64_t index) {
     const int slice = index % slices;

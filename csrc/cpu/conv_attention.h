@@ -16,7 +16,6 @@ FASTCBM_INLINE float dot(const float* a, const float* b, int count) {
 // Calls use(token, d[token], h, score) for each pair of a text's tokens.
 template <class P, class Use>
 void each_pooled_pair(const ConvAttentionCall& call, int64_t text, const Use& use) {
-  constexpr int kAhead = 4;
   static thread_local Buffer<float> scratch;
   const int channels = call.conv.channels;
   float *const d = scratch.reserve(2 * channels), *const h = d + channels;
@@ -24,8 +23,6 @@ void each_pooled_pair(const ConvAttentionCall& call, int64_t text, const Use& us
   const Texts texts = call.conv.texts;
   const int64_t end = texts.offsets[text + 1];
   for (int64_t token = texts.offsets[text]; token < end; token += 2) {
-    const int64_t ahead = token + first.window + kAhead;
-    for (int64_t t = ahead; t < std::min(ahead + 2, texts.tokens()); ++t) first.prefetch_token(t);
     first.write(token, end, d);
     if (token + 1 < end) {
       first.each(token + 1, end, 0, channels,

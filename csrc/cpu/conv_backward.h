@@ -106,13 +106,11 @@ class ConvBackward {
     const int32_t* winners = call_.winners + pooled_at;
     float *const d = scratch.reserve(2 * channels), *const dd = d + channels;
     const FirstConv<P> first(call_, branch);
-    const auto fetch_ahead = [&](int64_t t) {
-      if (const int64_t ahead = start + t + first.window + 3;
-          ahead < call_.texts.tokens() && (deep >= 0 || gradients_.attribution))
-        first.prefetch_token(ahead);
-    };
     for (int32_t t = 0; t < length && deep < 0; ++t) {
-      fetch_ahead(t);
+      if (const int64_t ahead = start + t + first.window + 3;
+          gradients_.attribution && ahead < first.tokens)
+        prefetch(first.taps + first.rows[ahead] * first.stride,
+                 first.window * channels * sizeof(Item));
       for (int c = 0; c < channels; c += kLanes)
         store(dd + c, load_as<Ints>(winners + c) == t ? load(g + c) : Floats{});
       use(start + t, nullptr, dd);
@@ -122,7 +120,6 @@ class ConvBackward {
     const ChannelsByWinner won(g, winners, channels, length);
     const float* taps = gradients_.second_weight + int64_t(2 * deep) * channels * channels;
     for (int64_t t = 0; t <= length; ++t) {
-      fetch_ahead(t);
       first.write(start + t, start + length, d);
       with_row_sums<float>(0, channels, [&](int column, auto sum) FASTCBM_INLINE_LAMBDA {
         for (int64_t k = 0; k < 2; ++k) {

@@ -39,10 +39,8 @@ struct EncodedRows {
     with_source(x, [&](const auto* data) {
       data += first_row * x.row_stride + first * x.depth_stride;
       if (x.depth_stride != 1) return assign_transposed(data, x.depth_stride, width);
-      for (int64_t row = 0; row < count; ++row) {
-        steps.data()[row] =
-            encode_activations<P>(items.data() + row * stride, data + row * x.row_stride, width);
-      }
+      encode_activations<P>(items.data(), stride, steps.data(), count, width,
+                            [&](int64_t row) { return data + row * x.row_stride; });
     });
   }
 

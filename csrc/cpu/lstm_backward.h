@@ -69,8 +69,7 @@ void lstm_direction_backward(const LstmCall& call, const float* dx, const Matrix
         }
       }
     }
-    for (int row = 0; row < active; ++row)
-      steps[row] = encode_activations<G>(later + row * stride, gates_of(row), kGates * hidden);
+    encode_activations<G>(later, stride, steps, active, kGates * hidden, gates_of);
   }
 }
 

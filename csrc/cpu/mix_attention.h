@@ -72,7 +72,7 @@ class TextAttention {
     const int64_t saved_stride = 2 * call.heads * width;
     auto* saved = static_cast<typename P::TableItem*>(call.queries_keys);
     if (saved) saved += start * saved_stride + matrix * width;
-    Floats largest = {};
+    Floats largest = {}, other = {};
     for (int first = 0; first < width; first += kPanelColumns) {
       const auto prepare = [&](int64_t row) {
         if (!P::kQuantised && saved)
@@ -83,12 +83,13 @@ class TextAttention {
                          store(out + row * width + column, y);
                          if constexpr (P::kQuantised) {
                            largest = max(largest, abs(y));
+                           std::swap(largest, other);  // Two chains are faster than one.
                          } else if (saved) {
                            store(saved + row * saved_stride + column, y);
                          }
                        });
     }
-    return largest;
+    return max(largest, other);
   }
 
   // Sums the rows of P for queries `first` to `last` into `sums`: [heads][padded].

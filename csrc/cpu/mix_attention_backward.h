@@ -36,7 +36,7 @@ class TextAttentionBackward {
 
     const int64_t blocks = ceil_div(length, kLinearRows), row_stride = padded + 2 * kLanes;
     Item* ds = score_gradients_.reserve(heads * kLinearRows * row_stride);  // [head][query][key]
-    float* dk = key_gradients_.reserve(heads * length * width);             // [head][key][width]
+    float* dk = key_gradients_.reserve(heads * padded * width);             // [head][key][width]
     unmixed_.reserve(heads * kPanelColumns);
     for (int64_t block = 0; block < blocks; ++block) {
       const int64_t first = block * length / blocks, count = (block + 1) * length / blocks - first;
@@ -50,7 +50,7 @@ class TextAttentionBackward {
         linear<P>({.weight = &keys_[head],
                    .x = strided(d_head, row_stride, 1),
                    .count = count,
-                   .width = length,
+                   .width = padded,  // Whole vectors are much faster to read.
                    .out = out + first * stride + head * width,
                    .out_stride = stride,
                    .out_bf16 = sizeof(Item) == 2},
@@ -58,9 +58,9 @@ class TextAttentionBackward {
         pack_down<P>(queries_, saved + first * stride + head * width, stride, width, count, 1);
         linear<P>({.weight = &queries_,
                    .x = strided(d_head, 1, row_stride),
-                   .count = length,
+                   .count = padded,
                    .width = count,
-                   .out = dk + head * length * width,
+                   .out = dk + head * padded * width,
                    .out_stride = width,
                    .accumulate = block > 0},
                   1);
@@ -70,7 +70,7 @@ class TextAttentionBackward {
     for (int64_t key = 0; key < length; ++key) {
       for (int head = 0; head < heads; ++head) {
         encode_row<P>(out + key * stride + keys_at + head * width,
-                      dk + (head * length + key) * width, width, 1, 0);
+                      dk + (head * padded + key) * width, width, 1, 0);
       }
     }
     for (int i = 0; i < heads * heads; ++i) {

@@ -121,7 +121,7 @@ class MixScores {
       }
     }
     FASTCBM_UNROLL
-    for (int r = 0; r < Rows; ++r) shares[r] = reciprocal<true>(spread_sum(total[r]));
+    for (int r = 0; r < Rows; ++r) shares[r] = reciprocal(spread_sum(total[r]));
   }
 
   const float* given_mixing_;

@@ -55,26 +55,54 @@ FASTCBM_INLINE void encode(typename P::Item* to, Floats x, float per_step, int z
   }
 }
 
+// Encodes vector_at(i) at each multiple i of kLanes up to `count`, which is one too.
+template <class P, class VectorAt>
+FASTCBM_INLINE void encode_each(typename P::Item* to, int count, float per_step, int zero,
+                                const VectorAt& vector_at) {
+  int i = 0;
+#ifdef FASTCBM_HAS_PACK_BYTES  // It lays four vectors of bytes end to end.
+  for (; P::kQuantised && i + 4 * kLanes <= count; i += 4 * kLanes) {
+    const auto codes = [&](int v) FASTCBM_INLINE_LAMBDA {
+      return Words(fma(vector_at(i + v * kLanes), splat(per_step), splat(kRounder + zero))) & 0xFF;
+    };
+    store(reinterpret_cast<uint32_t*>(to + i), pack_bytes(codes(0), codes(1), codes(2), codes(3)));
+  }
+#endif
+  for (; i < count; i += kLanes) encode<P>(to + i, vector_at(i), per_step, zero);
+}
+
 // Encodes `count` values, and zeros up to a whole vector.
 template <class P, class Source>
 FASTCBM_INLINE void encode_row(typename P::Item* to, const Source* from, int count, float step,
                                int zero) {
   const float per_step = 1 / step;
-  for (int i = 0; i < count; i += kLanes)
-    encode<P>(to + i, load_some(from + i, count - i), per_step, zero);
+  const int whole = count & -kLanes;
+  encode_each<P>(to, whole, per_step, zero,
+                 [=](int i) FASTCBM_INLINE_LAMBDA { return load(from + i); });
+  if (whole < count) encode<P>(to + whole, load_some(from + whole, count - whole), per_step, zero);
 }
 
-// Encodes a row of activations with a step of its own, and returns that step.
+// The step of a row of activations.
 template <class P, class Source>
-FASTCBM_INLINE float encode_activations(typename P::Item* to, const Source* from, int count) {
+FASTCBM_INLINE float row_step(const Source* from, int count) {
+  if constexpr (!P::kQuantised) return 1;
   Floats largest = {};
-  if constexpr (P::kQuantised) {
-    for (int i = 0; i < count; i += kLanes)
-      largest = max(largest, abs(load_some(from + i, count - i)));
+  int i = 0;
+  for (; i + 2 * kLanes <= count; i += 2 * kLanes)
+    largest = max(largest, max(abs(load(from + i)), abs(load(from + i + kLanes))));
+  for (; i < count; i += kLanes) largest = max(largest, abs(load_some(from + i, count - i)));
+  return step_for<P>(largest);
+}
+
+// Encodes `rows` rows of activations, each with a step of its own. from(row) says where it lies.
+template <class P, class From>
+FASTCBM_INLINE void encode_activations(typename P::Item* to, int64_t stride, float* steps,
+                                       int64_t rows, int count, const From& from) {
+  // A step takes long to work out, so each is found a row early.
+  for (int64_t row = -1; row < rows; ++row) {
+    if (row + 1 < rows) steps[row + 1] = row_step<P>(from(row + 1), count);
+    if (row >= 0) encode_row<P>(to + row * stride, from(row), count, steps[row], kSignedZero);
   }
-  const float step = step_for<P>(largest);
-  encode_row<P>(to, from, count, step, kSignedZero);
-  return step;
 }
 
 // For a source whose depth runs down its rows: one word for each of `count` neighbouring columns,

@@ -131,27 +131,35 @@ FASTCBM_INLINE Floats exp2(Floats x, float scale) {
   return Floats(Words(power) + (Words(rounded) << 23));
 }
 
-template <bool Exact>
 FASTCBM_INLINE Floats reciprocal(Floats x) {
   const Floats rough = rough_reciprocal(x);
-  return Exact ? fma(rough, fma(-x, rough, splat(1)), rough) : rough;
+  return fma(rough, fma(-x, rough, splat(1)), rough);
 }
+
+#ifndef FASTCBM_HAS_ROUGH_TANH
+// tanh(x / Shrink) / Shrink to 1e-3, as a ratio of polynomials that reaches 1 at 4.1.
+template <int Shrink>
+FASTCBM_INLINE Floats rough_tanh(Floats x) {
+  constexpr float k = 1.0f / Shrink / Shrink;
+  x = min(splat(4.1f * Shrink), max(splat(-4.1f * Shrink), x));
+  const Floats square = x * x;
+  const Floats above = x * fma(square, splat(0.07739736f * k * k), splat(0.99766843f * k));
+  const Floats below = fma(square, splat(0.00570279f * k * k), splat(0.40531063f * k));
+  return above * rough_reciprocal(fma(below, square, splat(1)));
+}
+#endif
 
 template <bool Exact>
 FASTCBM_INLINE Floats tanh(Floats x) {
-#ifdef FASTCBM_HAS_ROUGH_TANH
   if constexpr (!Exact) return rough_tanh<1>(x);
-#endif
   const Floats clamped = min(splat(20), max(splat(-20), x));
-  return fma(reciprocal<Exact>(1.0f + exp2<Exact>(clamped, -2 * kLog2E)), splat(2), splat(-1));
+  return fma(reciprocal(1.0f + exp2<true>(clamped, -2 * kLog2E)), splat(2), splat(-1));
 }
 
 template <bool Exact>
 FASTCBM_INLINE Floats sigmoid(Floats x) {
-#ifdef FASTCBM_HAS_ROUGH_TANH
   if constexpr (!Exact) return rough_tanh<2>(x) + 0.5f;
-#endif
-  return fma(tanh<Exact>(0.5f * x), splat(0.5f), splat(0.5f));
+  return fma(tanh<true>(0.5f * x), splat(0.5f), splat(0.5f));
 }
 
 // Starts loading `bytes` bytes into the second-level cache.

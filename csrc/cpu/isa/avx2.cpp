@@ -41,6 +41,12 @@ FASTCBM_INLINE void store_low_bytes(uint8_t* to, Words x) {
   const __m128i halves = low_halves(x & 0xFF);
   _mm_storel_epi64(reinterpret_cast<__m128i*>(to), _mm_packus_epi16(halves, halves));
 }
+#define FASTCBM_HAS_PACK_BYTES
+FASTCBM_INLINE Words pack_bytes(Words a, Words b, Words c, Words d) {
+  const __m256i by_half = _mm256_packus_epi16(_mm256_packus_epi32(__m256i(a), __m256i(b)),
+                                              _mm256_packus_epi32(__m256i(c), __m256i(d)));
+  return Words(_mm256_permutevar8x32_epi32(by_half, __m256i(Words{0, 4, 1, 5, 2, 6, 3, 7})));
+}
 
 #include "cpu/build.h"
 

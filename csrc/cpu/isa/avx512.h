@@ -30,6 +30,13 @@ FASTCBM_INLINE void store_high_halves(uint16_t* to, Words x) {
 FASTCBM_INLINE void store_low_bytes(uint8_t* to, Words x) {
   _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm512_cvtepi32_epi8(__m512i(x)));
 }
+#define FASTCBM_HAS_PACK_BYTES
+FASTCBM_INLINE Words pack_bytes(Words a, Words b, Words c, Words d) {
+  const __m512i by_quarter = _mm512_packus_epi16(_mm512_packus_epi32(__m512i(a), __m512i(b)),
+                                                 _mm512_packus_epi32(__m512i(c), __m512i(d)));
+  constexpr Words kOrder = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+  return Words(_mm512_permutexvar_epi32(__m512i(kOrder), by_quarter));
+}
 
 // tanh(x / Shrink) / Shrink to 1e-3, as 32 straight segments that one permute looks up. Segment i
 // of tanh is centred on i / 7, and the last is flat at 1.
