@@ -61,15 +61,16 @@ class FastText:
 
 
 @cache
-def teacher():
-    return SentenceEncoder(TEACHER, torch.device("cpu"))
+def teacher(source):
+    return SentenceEncoder(source, torch.device("cpu"))
 
 
 class FrozenTeacher:
     """A logistic regression on the teacher's vectors, centred and scaled to length 1."""
 
-    def __init__(self, texts, labels, seed):
-        vectors = teacher().outputs(texts)["vectors"].astype(np.float32)
+    def __init__(self, texts, labels, seed, source=TEACHER, cached=True):
+        self.teacher, self.cached = teacher(source), cached
+        vectors = self.teacher.outputs(texts)["vectors"].astype(np.float32)
         self.centre = vectors.mean(axis=0)
         self.length = np.linalg.norm(vectors - self.centre, axis=1).mean()
         self.head = LogisticRegression(C=10, max_iter=500).fit(self.scaled(vectors), labels)
@@ -77,8 +78,8 @@ class FrozenTeacher:
     def scaled(self, vectors):
         return (vectors - self.centre) / self.length
 
-    def predict(self, texts, cached=True):
-        ask = teacher().outputs if cached else teacher().compute
+    def predict(self, texts):
+        ask = self.teacher.outputs if self.cached else self.teacher.compute
         return self.head.predict(self.scaled(ask(texts)["vectors"]))
 
 

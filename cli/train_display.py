@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from fastcbm.branches.network.encoder import SHIPPED_NAME
 from fastcbm.config import RunSettings
+from fastcbm.config.sizes import size_text
 from fastcbm.progress import ClassOverview
 from fastcbm.records.labels import label_name
 from fastcbm.runtime.engine import resolve_precision
@@ -18,7 +20,11 @@ def summarise(model: Model, path: Path, seconds: float) -> None:
     """Print what was trained, and how well it did."""
     record = model.training
     labels = f", {len(model.labels):,} labels" if model.labels else ""
-    rows = [("Model", f"{path}: {model.arch}, {model.task}{labels}"), ("Texts", _texts(record))]
+    size = size_text(path.stat().st_size)
+    rows = [
+        ("Model", f"{path}: {model.arch}, {model.task}{labels}, {size}"),
+        ("Texts", _texts(record)),
+    ]
     if record.labellers:
         rows.append(("Learnt from", "; ".join(record.labellers)))
     if record.valid_score is None:
@@ -32,6 +38,7 @@ def summarise(model: Model, path: Path, seconds: float) -> None:
             "without guessed labels": record.first_score,
             "the model's agreement": record.agreement,
         }
+        others[f"without --max-size, in {size_text(record.whole_bytes or 0)}"] = record.whole_score
         if len(record.branch_scores) > 1:
             for name, alone in record.branch_scores.items():
                 others[f"{model.branches[name].title} alone"] = alone
@@ -40,6 +47,8 @@ def summarise(model: Model, path: Path, seconds: float) -> None:
         names = ", ".join(map(label_name, record.never_predicted[:MOST_NAMED]))
         more = len(record.never_predicted) - MOST_NAMED
         rows.append(("Never predicted", names + (f" and {more:,} more" if more > 0 else "")))
+    if record.encoder and record.encoder != SHIPPED_NAME:
+        rows.append(("Encoder", record.encoder))
     if record.method:
         rows.append(("Method", record.method))
     elif record.epochs:

@@ -19,6 +19,7 @@ class Splitter:
         lowercase: bool,
         strip_accents: bool,
         symbols_alone: bool,
+        ideographs_alone: bool,
         plain_forms: bool,
         ignore_markup: bool,
         stop_words: tuple[str, ...],
@@ -26,6 +27,8 @@ class Splitter:
         mask_digits: bool,
     ) -> None: ...
     def split(self, text: str, /) -> list[str]: ...
+    def plain_texts(self, texts: Iterable[str], /) -> list[str]:
+        """Return each text's words, with one space wherever anything stood between two."""
     def count_words(self, texts: Sequence[str], /) -> dict[str, int]:
         """Count how many texts have each word."""
     def count_characters(self, texts: Sequence[str], /) -> dict[str, int]:
@@ -34,7 +37,9 @@ class Splitter:
         """Hash each text's words. A text that has none gets 0."""
 
 class Vocabulary:
-    def __init__(self, lines: str, unknown: int, wordpiece: bool) -> None: ...
+    def __init__(
+        self, lines: str, unknown: int, wordpiece: bool, pieces_anywhere: bool
+    ) -> None: ...
 
 def encode(
     splitter: Splitter, vocabulary: Vocabulary, texts: Iterable[str], threads: int, /
@@ -53,22 +58,68 @@ def weigh_words(
     threads: int,
     /,
 ) -> _Words: ...
+def weigh_spans(
+    splitter: Splitter,
+    texts: Sequence[str],
+    tokens: NDArray[Any],
+    offsets: _Offsets,
+    threads: int,
+    /,
+) -> _Words:
+    """Share among the words the weights of `tokens`, which are spans of the `plain_texts`."""
+
 def top_spans(texts: tuple[str, ...], branches: list[_Words], threads: int, /) -> list[list[Any]]:
     """Add up the branches' attributions to each text's words, and return its heaviest spans."""
 
 NGRAM_BLOCK: int
 NGRAM_FEATURE_BITS: int
 
-def ngram_keys(
-    splitter: Splitter, texts: Sequence[str], revealing: bool, threads: int, /
-) -> tuple[NDArray[np.uint64], _Offsets]:
-    """Return each text's distinct keys.
+class Cbow:
+    def __init__(self, counts: _Offsets, width: int, window: int, seed: int, /) -> None: ...
+    def learn(self, ids: _Rows, offsets: _Offsets, first_rate: float, last_rate: float, /) -> None:
+        """Make one pass over these texts, at a rate that falls evenly."""
+    def vectors(self) -> _Floats: ...
 
-    With `revealing` they are its pairs, its words with a digit and their stems, and else the rest.
-    """
+class NgramGroup:
+    plain: NgramGroup
+    revealing: NgramGroup
+    """The pairs, and the words with a digit and their stems."""
+    characters: NgramGroup
+
+def ngram_keys(
+    splitter: Splitter, texts: Sequence[str], group: NgramGroup, threads: int, /
+) -> tuple[NDArray[np.uint64], _Offsets]:
+    """Return each text's distinct keys of one `group`."""
+
+class SparseTrainer:
+    def __init__(
+        self,
+        starts: _Rows,
+        outputs: _Rows,
+        weights: _Floats,
+        bias: _Floats,
+        label_weights: _Floats,
+        is_softmax: bool,
+        margin: float,
+        /,
+    ) -> None: ...
+    def train(
+        self,
+        terms: _Rows,
+        offsets: _Offsets,
+        labels: _Rows,
+        label_offsets: _Offsets,
+        row_weights: _Floats,
+        rows: _Offsets,
+        rate: float,
+        /,
+    ) -> None:
+        """Take a step on each of the `rows`. That changes the `weights`, in place."""
 
 class NgramVectoriser:
-    def __init__(self, keys: NDArray[np.uint64], idf: _Floats, /) -> None: ...
+    def __init__(
+        self, keys: NDArray[np.uint64], idf: _Floats, with_characters: bool, /
+    ) -> None: ...
     def apply(
         self, splitter: Splitter, texts: Sequence[str], threads: int, /
     ) -> tuple[_Rows, _Offsets]: ...
@@ -82,6 +133,7 @@ class NgramScorer:
         blocks: _Rows,
         weights: _Items,
         bias: _Floats,
+        with_characters: bool,
         /,
     ) -> None: ...
     def apply(

@@ -1,7 +1,7 @@
 """How branches, windows and head combine, written once for torch and for the native engine."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,12 +11,8 @@ from fastcbm.text.batch import Batch, offsets_of
 
 Weights = dict[str, NDArray[Any]]
 
-Array = TypeVar("Array")
-Tokens = TypeVar("Tokens")
-States = TypeVar("States")
 
-
-class Layers(Protocol[Array, Tokens, States]):
+class Layers[Array, Tokens, States](Protocol):
     """The ops of one back end. `Tokens` and `States` are per token, in a layout of its own."""
 
     config: NetworkConfig
@@ -56,7 +52,7 @@ def cut_windows(texts: Batch, limit: int) -> tuple[Batch, NDArray[np.int64]]:
     return Batch(texts.ids, np.append(starts, len(texts.ids))), owners
 
 
-def branches(
+def branches[Array, Tokens, States](
     layers: Layers[Array, Tokens, States], tokens: Tokens
 ) -> tuple[Array | None, Array | None]:
     """Return each window's features: those that are maxima over time, and those that are means."""
@@ -72,14 +68,18 @@ def branches(
     return peaks, layers.mix_attention(states) if config.attends else layers.mean(states)
 
 
-def join(layers: Layers[Array, Tokens, States], peaks: Array | None, means: Array | None) -> Array:
+def join[Array, Tokens, States](
+    layers: Layers[Array, Tokens, States], peaks: Array | None, means: Array | None
+) -> Array:
     """Return what the last layer reads."""
     joined = peaks if means is None else means if peaks is None else layers.fuse(peaks, means)
     assert joined is not None
     return layers.dense(joined) if layers.config.dense_units else joined
 
 
-def head(layers: Layers[Array, Tokens, States], peaks: Array | None, means: Array | None) -> Array:
+def head[Array, Tokens, States](
+    layers: Layers[Array, Tokens, States], peaks: Array | None, means: Array | None
+) -> Array:
     """Return the logits for the features that `branches` or `pooled` gives."""
     return layers.output(join(layers, peaks, means))
 
@@ -90,7 +90,7 @@ def window_shares(windows: Batch, owners: NDArray[np.int64]) -> NDArray[np.float
     return windows.lengths / np.repeat(lengths, np.diff(owners))
 
 
-def pooled(
+def pooled[Array, Tokens, States](
     layers: Layers[Array, Tokens, States], texts: Batch
 ) -> tuple[Array | None, Array | None]:
     """Return what `branches` does, for whole texts of any length."""
@@ -113,6 +113,6 @@ def pooled(
     )
 
 
-def logits(layers: Layers[Array, Tokens, States], texts: Batch) -> Array:
+def logits[Array, Tokens, States](layers: Layers[Array, Tokens, States], texts: Batch) -> Array:
     """Return one row of class scores for each text."""
     return head(layers, *pooled(layers, texts))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields, make_dataclass
 from itertools import chain
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +30,6 @@ from fastcbm.runtime.model import Model
 from fastcbm.runtime.model_file import load_model, save_model
 from fastcbm.runtime.scores import Scores
 
-Group = TypeVar("Group", bound=Settings)
 Keywords = ParamSpec("Keywords")
 Column = Iterable[object]
 StrPath = str | os.PathLike[str]
@@ -332,7 +331,7 @@ class Classifier(Estimator, _Parameters):
             self._running = key, Engine(self.model, self._settings(RunSettings))
         return self._running[1]
 
-    def _settings(self, group: type[Group]) -> Group:
+    def _settings[Group: Settings](self, group: type[Group]) -> Group:
         return group(**{setting.name: getattr(self, setting.name) for setting in fields(group)})
 
     def _adopt(self, model: Model, width: int = 0) -> Self:
@@ -408,7 +407,7 @@ class _Loader(Protocol[Keywords]):
     def __call__(self, path: StrPath, *_: Keywords.args, **__: Keywords.kwargs) -> Classifier: ...
 
 
-def _with_keywords_of(
+def _with_keywords_of[**Keywords](
     group: Callable[Keywords, Settings],
 ) -> Callable[[Callable[..., Classifier]], _Loader[Keywords]]:
     """Show the fields of `group` in place of a function's `**keywords`, to editors and `help`."""

@@ -7,6 +7,15 @@ from typing import Any
 
 from fastcbm.errors import FastcbmError, InputError
 
+_LONGEST_TIMEOUT = 2_000_000  # The hub's client waits in milliseconds, which must fit 31 bits.
+
+
+def _bound_timeout() -> None:
+    """Keep a huge HF_HUB_ETAG_TIMEOUT, meant as no limit, from making connections fail."""
+    from huggingface_hub import constants
+
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_TIMEOUT)
+
 
 @contextmanager
 def downloading(
@@ -27,6 +36,7 @@ def downloading(
     """
     from huggingface_hub import errors
 
+    _bound_timeout()
     try:
         yield
     except errors.GatedRepoError:
@@ -70,6 +80,7 @@ def loading_model(transformers: Any, source: str, setting: str) -> Iterator[Call
         options["trust_remote_code"] = False
         return getattr(transformers, auto_class).from_pretrained(source, **options)
 
+    _bound_timeout()
     logging = transformers.logging
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()

@@ -2,8 +2,11 @@
 
 from dataclasses import asdict, replace
 
-from fastcbm.config import Arch, Head, NetworkConfig, RecipeName
+from fastcbm.config import Arch, Head, NetworkConfig, RecipeName, Task
 from fastcbm.errors import InputError
+
+# From so many labels on, the n-gram branch is sparse. In multi-label that costs some accuracy.
+MANY_LABELS: dict[Task, int] = {"classification": 50, "multi-label": 1000, "regression": 2}
 
 _CBM = NetworkConfig()
 _CNN = NetworkConfig(conv_windows=(3,), deep_branches=0, recurrent="none")
@@ -33,9 +36,10 @@ def has_network(arch: Arch) -> bool:
     return arch in NETWORKS
 
 
-def default_head(arch: Arch) -> Head:
-    """Return the last layer that `arch` has, unless the user names another."""
-    return "svm" if arch in ("cnn-svm", "ngram") else "softmax"
+def default_head(arch: Arch, labels: int = 0, task: Task = "classification") -> Head:
+    """Return the last layer that `arch` has for so many `labels`, unless the user names another."""
+    is_svm = arch == "cnn-svm" or (arch == "ngram" and labels < MANY_LABELS[task])
+    return "svm" if is_svm and task != "regression" else "softmax"  # A number has no margin.
 
 
 def default_embeddings(arch: Arch, recipe: RecipeName) -> str:

@@ -15,6 +15,7 @@ import torch
 import fastcbm
 from fastcbm import cli, cpu
 from fastcbm.config import AnswerSettings, NetworkConfig, ReadSettings, RunSettings
+from fastcbm.errors import FastcbmError
 from fastcbm.example import EXAMPLE_PATH
 from fastcbm.jobs import Job, classify_files
 from fastcbm.progress import SILENT
@@ -42,7 +43,6 @@ def shared_data():
 
 @pytest.fixture(scope="session")
 def minilm():
-    from fastcbm.errors import FastcbmError
     from fastcbm.text.embeddings import ALIASES
     from fastcbm.text.hub_table import read_hub_table
 
@@ -132,6 +132,17 @@ def command(tmp_path, monkeypatch, capfd):
         return printed
 
     return command
+
+
+@pytest.fixture(autouse=True)
+def no_multilingual_model(request, monkeypatch):
+    """Keep made-up texts, which are no English, from downloading half a gigabyte."""
+
+    def unreachable(*_):
+        raise FastcbmError("Cannot reach the Hugging Face hub.")
+
+    if "multilingual" not in request.fixturenames:
+        monkeypatch.setattr("fastcbm.training.languages.Translations", unreachable)
 
 
 @pytest.fixture(autouse=True)

@@ -171,7 +171,7 @@ def test_what_cannot_be_distilled_is_refused(teachers, teacher, settings, messag
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(FastcbmError, match=r'pip install "\.\[distil\]"'):
+    with pytest.raises(FastcbmError, match=r"pip install \.$"):
         fastcbm.Classifier(teacher="any").fit(CORPUS)
 
 

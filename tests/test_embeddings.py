@@ -114,7 +114,7 @@ def test_a_bert_folder_may_have_only_tokenizer_json_and_bf16_weights(tmp_path, l
     assert tokenizer.rules == TokenRules(True, lowercase, lowercase)
     assert table.tolist() == [[0, 1], [2, 3], [4, 5]]
     Tokenizer(models.BPE()).save(str(tmp_path / "tokenizer.json"))
-    with pytest.raises(InputError, match="not WordPiece"):
+    with pytest.raises(InputError, match="no input table that fits"):
         read_hub_table(str(tmp_path))
 
 

@@ -113,7 +113,8 @@ def test_other_architectures_start_from_the_layers_that_they_share(arch):
     theirs = shipped_encoder().networks["small"].weights
     name = "conv_first_weight" if "cnn" in arch else "lstm_input_weight"
     expected = theirs[name][2:5] if arch == "cnn" else theirs[name]
-    assert weights[name] == pytest.approx(expected, abs=1e-3)
+    # A saved matrix has five bits of mantissa.
+    np.testing.assert_allclose(weights[name], expected, rtol=2**-6, atol=1e-3)
 
 
 def test_other_languages_take_only_the_table():
@@ -123,7 +124,7 @@ def test_other_languages_take_only_the_table():
         "Es regnet heute.",
         "Morgen schneit es.",
     ]
-    with pytest.warns(UserWarning, match="do not look like English"):
+    with pytest.warns(UserWarning, match="nothing is known of these texts"):
         model = fitted(texts, ["essen", "essen", "wetter", "wetter"])
     assert model.model.training.method is None
 

@@ -2,47 +2,22 @@
 
 import json
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from onnx_runs import ODD_TEXTS, exported
 from synthetic import keyword_texts
 from tokenizers import Tokenizer
 
 import fastcbm
 from fastcbm import presets
 from fastcbm.config import Cleaning
-from fastcbm.export import export_onnx
 from fastcbm.text import tokenizer as native
 from fastcbm.text.export import tokenizers
-
-ODD_TEXTS = ["", " ", "parcel", "Жук 😀 中文 ไทย e\u0301\u200bx 15.80!", "my parcel " * 40, "a"]
-ODD_TEXTS += ["<p id='1'>İt&#39;s my \uff50arcel</p>"]
-
-
-def exported(classifier, path, run=None):
-    export_onnx(classifier.model, path)
-    onnx.checker.check_model(path, full_check=True)
-    session = onnxruntime.InferenceSession(path)
-    wanted = {node.name for node in session.get_inputs()}
-
-    def scores(texts):
-        def encoded(suffix, field):
-            rows = Tokenizer.from_file(str(path.with_suffix(suffix))).encode_batch(texts)
-            return np.array([getattr(row, field) for row in rows], np.int64)
-
-        sources = {
-            "input_ids": (".tokenizer.json", "ids"),
-            "attention_mask": (".tokenizer.json", "attention_mask"),
-            "ngram_ids": (".ngram-tokenizer.json", "ids"),
-        }
-        inputs = {name: encoded(*sources[name]) for name in wanted}
-        return run(inputs) if run else session.run(None, inputs)[0]
-
-    return scores
 
 
 @pytest.mark.parametrize("arch", [*presets.NETWORKS, "ngram"])
@@ -73,6 +48,23 @@ def test_openvino_gives_the_same_scores(example, tiny, tmp_path, monkeypatch, ar
     compiled = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     for texts in [*example[0][:20], *ODD_TEXTS], ["a"], ["жук"], [""]:
         np.testing.assert_allclose(scores(texts), classifier.predict_proba(texts), atol=1e-4)
+
+
+@pytest.mark.parametrize(("classes", "max_size"), [(3, None), (60, None), (3, "17KB")])
+def test_character_ngrams_score_as_in_fastcbm(tmp_path, monkeypatch, classes, max_size):
+    monkeypatch.setattr("fastcbm.branches.ngram.fit.LEAST_TUNING_ROWS", 10**6)
+    rng = np.random.default_rng(0)
+    texts = ["".join(rng.choice(list("жукиля中文ไท.,😀1  "), 30)) for _ in range(360)]
+    classifier = fastcbm.Classifier(arch="ngram", max_size=max_size)
+    branch = classifier.fit(texts, np.arange(360) % classes).model.branches["ngram"]
+    assert (branch.with_characters, branch.has_short_keys) == (True, bool(max_size))
+    monkeypatch.setenv("CI", "true")  # This turns its telemetry off.
+    openvino, path = pytest.importorskip("openvino"), tmp_path / "openvino.onnx"
+    runs = [exported(classifier, tmp_path / "model.onnx")]
+    runs.append(exported(classifier, path, lambda inputs: compiled(inputs)["scores"]))
+    compiled = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    for scores, some in product(runs, [[*texts[:20], *ODD_TEXTS], ["ж"], ["中"], [""]]):
+        np.testing.assert_allclose(scores(some), classifier.predict_proba(some), atol=1e-4)
 
 
 def test_regression_keeps_a_small_signal_on_a_large_offset(tiny, tmp_path):

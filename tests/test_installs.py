@@ -9,10 +9,8 @@ import pytest
 from files import load
 
 from fastcbm import cores
-from fastcbm.errors import InputError, missing_library
+from fastcbm.errors import missing_library
 from fastcbm.example import EXAMPLE_PATH
-from fastcbm.text import cbow
-from fastcbm.text.tokenizer import TokenRules
 
 LIGHT = """Name: fastcbm
 Version: 1.2+light
@@ -52,13 +50,6 @@ def test_a_command_says_which_library_is_missing(command, monkeypatch):
 def test_what_pip_cannot_mend_keeps_its_error(module):
     error = ModuleNotFoundError(name=module)
     assert missing_library(error, "It") is error
-
-
-def test_cbow_says_which_python_has_gensim(monkeypatch):
-    monkeypatch.setitem(sys.modules, "gensim.models", None)
-    monkeypatch.setattr(cbow, "_FIRST_WITHOUT_GENSIM", sys.version_info[:2])
-    with pytest.raises(InputError, match=r"Train on Python 3\.13"):
-        cbow.train_cbow(lambda: [["a"]], TokenRules(), {"a"}, 0)
 
 
 def test_a_model_is_trained_and_used_without_linux_s_calls(command, monkeypatch, tmp_path):

@@ -68,6 +68,7 @@ def test_any_malformed_tensor_is_refused(model_path, tmp_path):
         assert_refused(path, header, {other: tensors[other] for other in tensors.keys() - {name}})
         flawed = [tensor[: len(tensor) // 2], tensor[None], tensor.astype(np.float64)]
         values = {"f": [np.nan, np.inf, -np.inf], "i": [-1, 2**30]}.get(tensor.dtype.kind, [])
+        values = [] if tensor.dtype == np.int8 else values  # Any byte is a weight.
         for value in [0x7FC0, 0xFF80] if name == "ngram_weights" else values:
             flawed.append(tensor.copy())
             flawed[-1].flat[-1] = value
@@ -85,6 +86,7 @@ def test_any_malformed_tensor_is_refused(model_path, tmp_path):
         ("offset", "1"),
         ("thresholds", [0.5]),
         ("sketch_bits", [0]),
+        ("character_ngrams", "yes"),
         ("config", {"hidden": 48}),
         ("config", {"heads": 0}),
         ("token_rules", {"lowercase": "yes"}),

@@ -116,7 +116,6 @@ def test_every_architecture_learns_with_either_head(tiny, tmp_path, arch, head):
 
 
 def test_cnn_svm_keeps_one_channel_of_its_own_vectors_fixed(example):
-    pytest.importorskip("gensim")
     short, long = (
         fastcbm.Classifier(arch="cnn-svm", epochs=epochs).fit(*example).model for epochs in (1, 4)
     )
@@ -130,7 +129,6 @@ def test_cnn_svm_keeps_one_channel_of_its_own_vectors_fixed(example):
 
 
 def test_cbow_puts_words_of_one_context_together(tiny):
-    pytest.importorskip("gensim")
     rng = np.random.default_rng(0)
     frames = {"animal": "feed the {} in its pen", "fruit": "peel a {} for our pie"}
     labels = rng.choice(list(frames), 600).tolist()
@@ -203,7 +201,6 @@ def test_sizes_apply_to_any_preset_and_parts_do_not():
 
 
 def test_init_keeps_its_architecture(run, tiny, tmp_path):
-    pytest.importorskip("gensim")
     write(tmp_path / "data.jsonl", keyword_texts(LABELS), LABELS)
     run("train", "data.jsonl", "--arch", "cnn-svm", "--epochs", 2, "--mask-digits", "-o", "old")
     run("train", "data.jsonl", "--init", "old", "--epochs", 1)
@@ -214,7 +211,7 @@ def test_init_keeps_its_architecture(run, tiny, tmp_path):
         {"mask_digits": True},
     )
     imports = run("classify", "data.jsonl", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    assert not any(f" {name}\n" in imports for name in ("torch", "gensim", "sklearn"))
+    assert not any(f" {name}\n" in imports for name in ("torch", "sklearn"))
     assert " numpy\n" in imports
     with pytest.raises(InputError, match="cannot become cbm"):
         fastcbm.Classifier(arch="cbm", init=tmp_path / "old").fit(["a", "b"], COLOURS[:2])

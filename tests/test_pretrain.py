@@ -208,12 +208,12 @@ def test_a_small_network_shares_a_larger_one_s_table(pretrain, teacher):
     )
 
 
-def test_a_teacher_without_word_pieces_leaves_the_vocabulary_to_the_texts(pretrain):
+def test_a_blank_encoder_has_the_teacher_s_tokens_and_what_two_texts_share(pretrain):
     other = save_bert(Path("other"), tokens=[token for token in TOKENS if token != "##s"])
-    texts = [*TEXTS, "w1 жук", "w2 жук", "w1 w2 w3 w4 w5 hunter2000"]
+    texts = [*TEXTS, "w1 жук", "w2 жук", "w1 w2 w3 w4 w5 ω"]
     tokens = pretrain("encoder", texts, teachers=(str(other),)).tokenizer.tokens
-    assert {*WORDS, "жук"} <= set(tokens)
-    assert "hunter2000" not in tokens
+    assert {*WORDS, "ж", "##к"} <= set(tokens)
+    assert "ω" not in tokens
 
 
 FRAGMENTS = ["a", "Word", " ", "\n", ". ", "?", "é", "中文", "。", "ไทย", "😀", "\u00a0", "\u2028"]

@@ -11,6 +11,8 @@ from synthetic import COLOURS, keyword_texts, write
 import fastcbm
 from fastcbm import _C
 from fastcbm.evaluation.metrics import evaluate, in_batches
+from fastcbm.runtime.model_file import FORMAT_VERSION
+from fastcbm.tensor_file import read_tensors
 from fastcbm.text.sketch import MOST_FILTERS, TextSketch
 
 SECRET = "my pin is 4821 or hunter2000 or ٤٨٢١ quorvexmandrill"
@@ -35,7 +37,8 @@ def test_ngrams_keep_only_the_plain_words_of_one_text(example, augment):
     ]
 
     def stored(text, revealing=True):
-        keys = _C.ngram_keys(model.rules.splitter(), (text,), revealing, 1)[0]
+        group = _C.NgramGroup.revealing if revealing else _C.NgramGroup.plain
+        keys = _C.ngram_keys(model.rules.splitter(), (text,), group, 1)[0]
         return np.isin(keys, model.keys).tolist()
 
     assert stored("4821 or hunter2000 or ٤٨٢١ quorvexmandrill") == [False] * 11
@@ -43,10 +46,16 @@ def test_ngrams_keep_only_the_plain_words_of_one_text(example, augment):
     assert stored("9034 zorp blick") == [True, False, True, True, True]
 
 
+def test_no_character_ngram_of_one_text_is_kept():
+    texts = ["пароль 4821", "пароль забыт", "счёт забыт", "счёт пришёл"]
+    model = fastcbm.Classifier(arch="ngram").fit(texts, list("aabb")).model.branches["ngram"]
+    for text, is_kept in ("4821", False), ("пароль", True):
+        keys = _C.ngram_keys(model.rules.splitter(), (text,), _C.NgramGroup.characters, 1)[0]
+        assert set(np.isin(keys, model.keys)) == {is_kept}
+
+
 @pytest.mark.parametrize("embeddings", ["none", "cbow", "vectors.txt"])
 def test_no_word_of_one_text_is_in_the_file(example, tiny, tmp_path, monkeypatch, embeddings):
-    if embeddings == "cbow":
-        pytest.importorskip("gensim")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("fastcbm.text.cbow.MOST_PASSES", 1)
     monkeypatch.setattr("fastcbm.text.embeddings.MAX_OTHER_WORDS", 1)
@@ -55,7 +64,8 @@ def test_no_word_of_one_text_is_in_the_file(example, tiny, tmp_path, monkeypatch
     fastcbm.Classifier(**quick).fit(*with_secret(example), valid=example).save("first")
     fastcbm.Classifier(init="first", epochs=1).fit(*with_secret(example)).save("second")
     for name in "first", "second":
-        content = Path(name).read_bytes()
+        header, tensors = read_tensors(Path(name), FORMAT_VERSION, "model", "")
+        content = b"".join([str(header).encode(), *(one.tobytes() for one in tensors.values())])
         assert b"parcel" in content
         assert b"quorvexmandrill" not in content
         assert b"hunter2000" not in content

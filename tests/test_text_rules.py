@@ -60,9 +60,10 @@ def test_entities_read_as_python_reads_them():
         assert split(f"a&{name}b") == plain(html.unescape(f"a&{name}b")), name
 
 
-@pytest.mark.skipif(unicodedata.unidata_version != "14.0.0", reason="needs Python 3.11")
 def test_every_character_reads_as_its_nfkc():
-    characters = [c for c in map(chr, range(0x30000)) if not unicodedata.is_normalized("NFKC", c)]
+    # Python may know newer characters than Unicode 14, but a character's NFKC never changes.
+    older = (c for c in map(chr, range(0x30000)) if unicodedata.ucd_3_2_0.category(c) != "Cn")
+    characters = [c for c in older if not unicodedata.is_normalized("NFKC", c)]
     text = " ".join(f"a{character}b" for character in characters)
     plain = replace(TODAY, ignore_markup=False).splitter().split
     assert plain(text) == split_as_stored(unicodedata.normalize("NFKC", text))

@@ -1,9 +1,11 @@
 #include "text/attribution.h"
 
 #include <cmath>
+#include <utility>
 
 #include "bindings/strings.h"
 #include "bindings/views.h"
+#include "text/plain_text.h"
 #include "text/vocabulary.h"
 
 namespace fastcbm {
@@ -45,20 +47,48 @@ py::tuple weigh_words(const text::Splitter& splitter, const text::Vocabulary& vo
     splitter.split(text, buffers.word, [&](std::u32string_view word, bool ascii, text::Span span) {
       buffers.ids.clear();
       vocabulary.append_ids(word, ascii, buffers.ids);
-      const size_t tokens = std::min(buffers.ids.size(), left.size()),
-                   length = span.end - span.start;
-      // Without spaces a word is a sentence, so its tokens get equal stretches of it.
-      const bool unspaced = !ascii && text::describe(word[0]).kind == text::Kind::kSymbol;
-      const size_t parts = unspaced ? std::min(tokens, length) : 1;
-      for (size_t part = 0; part < parts; ++part) {
-        const auto first = left.begin() + part * tokens / parts,
-                   last = left.begin() + (part + 1) * tokens / parts;
-        words.push_back({int32_t(span.start + part * length / parts),
-                         int32_t(span.start + (part + 1) * length / parts),
-                         std::accumulate(first, last, 0.0f)});
+      const auto ids = std::span(buffers.ids).first(std::min(buffers.ids.size(), left.size()));
+      // Without spaces a word is a sentence, so each of its tokens gets its own stretch.
+      const auto is_letter = [](char32_t c) {
+        return text::describe(c).kind == text::Kind::kLetter;
+      };
+      const bool unspaced =
+          !ascii && !(is_letter(word[0]) && (word.back() < 0x3000 || is_letter(word.back())));
+      words.push_back({int32_t(span.start), int32_t(span.end), 0});
+      for (size_t token = 0, read = 0; token < ids.size(); ++token) {
+        const int32_t start = span.start + read * (span.end - span.start) / word.size();
+        if (unspaced && start > words.back().start && start < words.back().end)
+          words.push_back({start, std::exchange(words.back().end, start), 0});
+        words.back().weight += left[token];
+        read += vocabulary.length_of(ids[token]);
       }
-      left = left.subspan(tokens);
+      left = left.subspan(ids.size());
     });
+  };
+  return Parts(strings).pack<WeightedSpan, Buffers>(threads, append);
+}
+
+// As `weigh_words`, for tokens that are given by their spans in each text's `plain_texts`.
+py::tuple weigh_spans(const text::Splitter& splitter, const py::sequence& strings,
+                      const py::array& tokens, const py::array& offsets, int threads) {
+  struct Buffers {
+    std::u32string word, plain;
+    std::vector<WeightedSpan> in_plain;
+  };
+  const Packed<WeightedSpan> of_tokens(tokens, offsets, strings.size());
+  const auto append = [&](Buffers& buffers, size_t index, Text text, auto& words) {
+    if (of_tokens[index].empty()) return;
+    const size_t first = words.size();
+    buffers.in_plain.clear();
+    text::write_plain(splitter, text, buffers.word, buffers.plain, [&](auto span, auto in_plain) {
+      words.push_back({int32_t(span.start), int32_t(span.end), 0});
+      // A token that is only a space goes to the next word.
+      const int32_t start = buffers.in_plain.empty() ? 0 : buffers.in_plain.back().end;
+      buffers.in_plain.push_back({start, int32_t(in_plain.end), 0});
+    });
+    text::add_weights(buffers.in_plain, of_tokens[index]);
+    for (size_t w = first; w < words.size(); ++w)
+      words[w].weight = buffers.in_plain[w - first].weight;
   };
   return Parts(strings).pack<WeightedSpan, Buffers>(threads, append);
 }
@@ -106,6 +136,7 @@ py::list top_spans(const py::tuple& strings, const std::vector<Words>& branches,
 void bind_attribution(py::module_& module) {
   PYBIND11_NUMPY_DTYPE(WeightedSpan, start, end, weight);
   module.def("weigh_words", &weigh_words);
+  module.def("weigh_spans", &weigh_spans);
   module.def("top_spans", &top_spans);
 }
 

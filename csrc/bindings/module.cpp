@@ -3,6 +3,8 @@
 namespace fastcbm {
 void bind_text(pybind11::module_& module);
 void bind_ngram(pybind11::module_& module);
+void bind_ngram_fit(pybind11::module_& module);
+void bind_cbow(pybind11::module_& module);
 void bind_attribution(pybind11::module_& module);
 void bind_records(pybind11::module_& module);
 void bind_cpu(pybind11::module_& module);
@@ -12,6 +14,8 @@ void bind_cuda(pybind11::module_& module);
 PYBIND11_MODULE(_C, module) {
   fastcbm::bind_text(module);
   fastcbm::bind_ngram(module);
+  fastcbm::bind_ngram_fit(module);
+  fastcbm::bind_cbow(module);
   fastcbm::bind_attribution(module);
   fastcbm::bind_records(module);
   fastcbm::bind_cpu(module);

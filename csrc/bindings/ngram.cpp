@@ -1,13 +1,12 @@
-#include "text/ngram.h"
-
+#include "bindings/sparse_views.h"
 #include "bindings/strings.h"
-#include "bindings/views.h"
-#include "sparse/linear.h"
+#include "sparse/terms.h"
+#include "sparse/weights.h"
+#include "text/ngram_table.h"
 
 namespace fastcbm {
 namespace {
 
-using sparse::kBlock;
 using text::Ngrams;
 using text::NgramTable;
 using text::Splitter;
@@ -15,81 +14,93 @@ using text::Text;
 
 struct Buffers {
   Ngrams ngrams;
-  std::vector<NgramTable::Term> terms;
+  std::vector<text::Term> terms;
   std::vector<float> sums, attributions;
 };
 
-py::tuple ngram_keys(const Splitter& splitter, const py::sequence& strings, bool revealing,
+py::tuple ngram_keys(const Splitter& splitter, const py::sequence& strings, Ngrams::Group group,
                      int threads) {
-  return Parts(strings).pack<uint64_t, Ngrams>(
-      threads, [&](Ngrams& ngrams, size_t, Text text, auto& keys) {
-        ngrams.append_keys(splitter, text, revealing, keys);
-      });
+  return Parts(strings).pack<uint64_t, Ngrams>(threads,
+                                               [&](Ngrams& ngrams, size_t, Text text, auto& keys) {
+                                                 ngrams.append_keys(splitter, text, group, keys);
+                                               });
 }
 
-NgramTable checked_table(const py::array& keys, const py::array& idf, const int32_t* starts) {
+NgramTable checked_table(const py::array& keys, const py::array& idf,
+                         const std::vector<uint64_t>& entries) {
   const uint64_t* first_key = input<uint64_t>(keys, "keys", {kAny});
   const float* first = input<float>(idf, "idf", {keys.size() + 1});
   require(std::all_of(first, first + idf.size(), [](float x) { return x > 0; }), "idf",
           "must be positive");
-  return NgramTable({first_key, size_t(keys.size())}, first, starts);
+  return NgramTable({first_key, size_t(keys.size())}, first, entries.data());
 }
 
-// Gives texts as the packed terms that `descend` takes.
+// Gives texts as the packed terms that the solvers take.
 class Vectoriser {
  public:
-  Vectoriser(const py::array& keys, const py::array& idf)
-      : table_(checked_table(keys, idf, feature_numbers(keys.size()).data())) {}
+  Vectoriser(const py::array& keys, const py::array& idf, bool with_characters)
+      : table_(checked_table(keys, idf, counted_from_one(keys.size()))),
+        with_characters_(with_characters) {}
 
   py::tuple apply(const Splitter& splitter, const py::sequence& strings, int threads) const {
     return Parts(strings).pack<int32_t, Buffers>(
         threads, [&](Buffers& buffers, size_t, Text text, auto& out) {
-          table_.weigh(buffers.ngrams.of(splitter, text), buffers.terms);
+          const auto features = buffers.ngrams.of(splitter, text, with_characters_);
+          const float scale = table_.weigh(features, buffers.terms).scale;
           for (const auto& term : buffers.terms)
-            out.push_back(sparse::pack(term.first, term.value));
+            if (term.entry) out.push_back(sparse::pack(term.entry - 1, term.value * scale));
         });
   }
 
  private:
-  static std::vector<int32_t> feature_numbers(int64_t count) {
+  static std::vector<uint64_t> counted_from_one(int64_t count) {
     require(count <= 1 << sparse::kFeatureBits, "keys", "are too many to train");
-    std::vector<int32_t> starts(count + 1);
-    std::iota(starts.begin(), starts.end(), 0);
-    return starts;
+    std::vector<uint64_t> numbers(count);
+    std::iota(numbers.begin(), numbers.end(), 1);
+    return numbers;
   }
 
   NgramTable table_;
+  bool with_characters_;
 };
 
-class Scorer {
- public:
-  Scorer(const py::array& keys, const py::array& idf, const py::array& starts,
-         const py::array& blocks, const py::array& weights, const py::array& bias)
-      : table_(checked_table(keys, idf, checked_starts(starts, keys.size(), blocks.size()))),
-        owners_(py::make_tuple(blocks, weights)),
-        outputs_(bias.size()) {
+struct Scorer {
+  static constexpr int kWidestBlock = 8;
+
+  static Scorer checked(const py::array& keys, const py::array& idf, const py::array& starts,
+                        const py::array& blocks, const py::array& weights, const py::array& bias,
+                        bool with_characters) {
     const float* first = input<float>(bias, "bias", {kAny});
-    bias_.assign(first, first + outputs_);
-    bias_.resize(round_up(outputs_, kBlock));
-    weights_ = {rows_view(blocks, bias_.size() / kBlock),
-                input<uint16_t>(weights, "weights", {blocks.size(), kBlock})};
+    const uint16_t* values = input<uint16_t>(weights, "weights", {blocks.size(), kAny});
+    const int width = weights.shape(1);
+    require(width > 0 && width <= kWidestBlock, "weights", "must have one to eight columns");
+    const sparse::StoredWeights stored = {
+        {starts_view(starts, keys.size(), blocks.size()), size_t(starts.size())},
+        rows_view(blocks, ceil_div(bias.size(), width)),
+        values,
+        width};
+    std::vector<uint64_t> entries;
+    sparse::Weights laid_out(stored, bias.size(), entries);
+    return {checked_table(keys, idf, entries),
+            std::move(laid_out),
+            {first, first + bias.size()},
+            with_characters};
   }
 
   // The margins, and the share of each text's words and stems that are known, or -1 if it is empty.
   py::tuple apply(const Splitter& splitter, const py::sequence& strings, int threads) const {
-    py::array_t<float> margins({strings.size(), outputs_});
+    py::array_t<float> margins({strings.size(), bias.size()});
     py::array_t<float> known_shares(strings.size());
     float* const margin = margins.mutable_data();
     float* const known_share = known_shares.mutable_data();
     Parts(strings).each<Buffers>(threads, [&](Buffers& buffers, size_t, size_t index, Text text) {
-      const auto features = buffers.ngrams.of(splitter, text);
-      const int known = table_.weigh(features, buffers.terms);
-      const auto words = std::ranges::count(features, true, &text::Ngrams::Feature::is_word);
+      const auto features = buffers.ngrams.of(splitter, text, with_characters);
+      const auto [scale, words, known] = table.weigh(features, buffers.terms);
       known_share[index] = features.empty() ? -1 : known ? float(known) / words : 0;
-      buffers.sums = bias_;
-      sparse::prefetch(weights_, buffers.terms);
-      sparse::add_margins(weights_, buffers.terms, buffers.sums.data());
-      std::copy_n(buffers.sums.data(), outputs_, margin + index * outputs_);
+      buffers.sums.assign(weights.padded_outputs(), 0);
+      weights.add_products(buffers.terms, buffers.sums.data());
+      for (size_t c = 0; c < bias.size(); ++c)
+        margin[index * bias.size() + c] = bias[c] + scale * buffers.sums[c];
     });
     return py::make_tuple(margins, known_shares);
   }
@@ -98,91 +109,44 @@ class Scorer {
   py::tuple weigh_words(const Splitter& splitter, const py::sequence& strings,
                         const py::array& directions, int threads) const {
     const float* rows =
-        input<float>(directions, "directions", {int64_t(strings.size()), int64_t(outputs_)});
+        input<float>(directions, "directions", {int64_t(strings.size()), int64_t(bias.size())});
     const auto append = [&](Buffers& buffers, size_t index, Text text, auto& words) {
-      const auto features = buffers.ngrams.with_positions(splitter, text);
-      table_.weigh(features, buffers.terms);
-      sparse::prefetch(weights_, buffers.terms);
-      buffers.sums.resize(bias_.size());
-      std::copy_n(rows + index * outputs_, outputs_, buffers.sums.data());
-      buffers.attributions.assign(features.size(), 0);
-      for (const auto& term : buffers.terms)
-        buffers.attributions[term.feature] =
-            sparse::along(weights_, term, buffers.sums.data()) / features[term.feature].count;
+      const auto features = buffers.ngrams.with_positions(splitter, text, with_characters);
+      const float scale = table.weigh(features, buffers.terms).scale;
+      buffers.sums.resize(weights.padded_outputs());
+      std::copy_n(rows + index * bias.size(), bias.size(), buffers.sums.data());
+      buffers.attributions.resize(features.size());
+      for (size_t f = 0; f < features.size(); ++f)
+        buffers.attributions[f] =
+            scale * weights.along(buffers.terms[f], buffers.sums.data()) / features[f].count;
       buffers.ngrams.attribute_words(buffers.attributions, words);
     };
     return Parts(strings).pack<text::WeightedSpan, Buffers>(threads, append);
   }
 
- private:
-  static const int32_t* checked_starts(const py::array& starts, int64_t keys, int64_t entries) {
-    const int32_t* first = input<int32_t>(starts, "starts", {keys + 1});
-    require(first[0] == 0 && first[keys] == entries && std::is_sorted(first, first + keys + 1),
-            "starts", "must rise from 0 to the number of entries");
-    return first;
-  }
-
-  NgramTable table_;
-  py::tuple owners_;
-  size_t outputs_;
-  std::vector<float> bias_;
-  sparse::Weights weights_;
+  NgramTable table;
+  sparse::Weights weights;
+  std::vector<float> bias;
+  bool with_characters;
 };
-
-// Visits `rows` in order. `coefficients` has a row for each feature, and a last for the bias.
-float descend(const py::array& terms, const py::array& offsets, const py::array& rows,
-              const py::array& targets, const py::array& weights, py::array duals,
-              py::array coefficients, float cost, sparse::Loss loss) {
-  const auto* term = reinterpret_cast<const uint32_t*>(input<int32_t>(terms, "terms", {kAny}));
-  const int64_t texts = offsets.size() - 1, term_count = terms.size();
-  const int64_t* start = input<int64_t>(offsets, "offsets", {kAny});
-  const std::span order(input<int64_t>(rows, "rows", {kAny}), rows.size());
-  const float* target = input<float>(targets, "targets", {texts, kBlock});
-  const float* weight = input<float>(weights, "weights", {texts, kBlock});
-  float* dual = output<float>(duals, "duals", {texts, kBlock});
-  auto* features = reinterpret_cast<sparse::Coefficients*>(
-      output<float>(coefficients, "coefficients", {kAny, 2, kBlock}));
-  const int64_t last = coefficients.shape(0) - 1;
-  require(last >= 0, "coefficients", "must have a row for the bias");
-
-  py::gil_scoped_release unlocked;
-  float violation = 0;
-  for (const int64_t row : order) {
-    // Checked text by text: the terms may be a mapped file, too large to read for each call.
-    require(row >= 0 && row < texts && 0 <= start[row] && start[row] <= start[row + 1] &&
-                start[row + 1] <= term_count,
-            "rows", "must be texts of the batch");
-    const std::span row_terms(term + start[row], term + start[row + 1]);
-    for (const uint32_t item : row_terms) {
-      require(sparse::feature_of(item) < last, "terms", "must name features");
-      __builtin_prefetch(features + sparse::feature_of(item));
-    }
-    violation = std::max(
-        violation, sparse::descend(row_terms, target + row * kBlock, weight + row * kBlock, cost,
-                                   loss, dual + row * kBlock, features, features[last]));
-  }
-  return violation;
-}
 
 }  // namespace
 
 void bind_ngram(py::module_& module) {
   using Array = const py::array&;
-  module.attr("NGRAM_BLOCK") = kBlock;
   module.attr("NGRAM_FEATURE_BITS") = sparse::kFeatureBits;
+  py::enum_<Ngrams::Group>(module, "NgramGroup")
+      .value("plain", Ngrams::Group::kPlain)
+      .value("revealing", Ngrams::Group::kRevealing)
+      .value("characters", Ngrams::Group::kCharacters);
   module.def("ngram_keys", &ngram_keys);
   py::class_<Vectoriser>(module, "NgramVectoriser")
-      .def(py::init<Array, Array>())
+      .def(py::init<Array, Array, bool>())
       .def("apply", &Vectoriser::apply);
   py::class_<Scorer>(module, "NgramScorer")
-      .def(py::init<Array, Array, Array, Array, Array, Array>())
+      .def(py::init(&Scorer::checked))
       .def("apply", &Scorer::apply)
       .def("weigh_words", &Scorer::weigh_words);
-  py::enum_<sparse::Loss>(module, "Loss")
-      .value("hinge", sparse::Loss::kHinge)
-      .value("logistic", sparse::Loss::kLogistic)
-      .value("square", sparse::Loss::kSquare);
-  module.def("descend", &descend);
 }
 
 }  // namespace fastcbm

@@ -24,8 +24,7 @@ namespace py = pybind11;
 inline text::Text view(py::handle object) {
   PyObject* string = object.ptr();
   if (!PyUnicode_Check(string)) throw py::type_error("a text must be a str");
-  // Unlike the macro, the call also readies strings made through the old API of Python 3.11.
-  const size_t length = PyUnicode_GetLength(string);
+  const size_t length = PyUnicode_GET_LENGTH(string);
   return {PyUnicode_DATA(string), length, int(PyUnicode_KIND(string))};
 }
 

@@ -3,6 +3,7 @@
 
 #include "bindings/strings.h"
 #include "text/hash.h"
+#include "text/plain_text.h"
 #include "text/splitter.h"
 #include "text/vocabulary.h"
 
@@ -30,11 +31,11 @@ void each_word(const Splitter& splitter, const Parts& texts, int threads, const 
   });
 }
 
-Splitter make_splitter(bool lowercase, bool strip_accents, bool symbols_alone, bool plain_forms,
-                       bool ignore_markup, const py::tuple& stop_words, bool drop_symbols,
-                       bool mask_digits) {
-  const text::SplitRules rules = {lowercase, strip_accents, symbols_alone, plain_forms,
-                                  ignore_markup};
+Splitter make_splitter(bool lowercase, bool strip_accents, bool symbols_alone,
+                       bool ideographs_alone, bool plain_forms, bool ignore_markup,
+                       const py::tuple& stop_words, bool drop_symbols, bool mask_digits) {
+  const text::SplitRules rules = {lowercase,        strip_accents, symbols_alone,
+                                  ideographs_alone, plain_forms,   ignore_markup};
   text::Cleaning cleaning(drop_symbols, mask_digits);
   each_word(Splitter(rules, {}), Parts(stop_words), 1,
             [&](size_t, std::u32string_view word) { cleaning.add_stop_word(word); });
@@ -47,6 +48,17 @@ py::list split(const Splitter& splitter, py::handle text) {
   splitter.split(view(text), buffer,
                  [&](std::u32string_view word, bool, Span) { words.append(to_str(word)); });
   return words;
+}
+
+py::list plain_texts(const Splitter& splitter, const py::iterable& strings) {
+  const Parts texts(strings);
+  std::vector<std::u32string> plain(texts.size());
+  texts.each<std::u32string>(1, [&](auto& buffer, size_t, size_t index, Text text) {
+    text::write_plain(splitter, text, buffer, plain[index], [](Span, Span) {});
+  });
+  py::list result;
+  for (const auto& one : plain) result.append(to_str(one));
+  return result;
 }
 
 // How many texts have something. They come in order.
@@ -115,13 +127,16 @@ py::tuple character_classes() {
 void bind_text(py::module_& module) {
   py::class_<Splitter>(module, "Splitter")
       .def(py::init(&make_splitter), "lowercase"_a, "strip_accents"_a, "symbols_alone"_a,
-           "plain_forms"_a, "ignore_markup"_a, "stop_words"_a, "drop_symbols"_a, "mask_digits"_a)
+           "ideographs_alone"_a, "plain_forms"_a, "ignore_markup"_a, "stop_words"_a,
+           "drop_symbols"_a, "mask_digits"_a)
       .def("split", &split)
+      .def("plain_texts", &plain_texts)
       .def("count_words", &count_words)
       .def("count_characters", &count_characters)
       .def("digests", &digests);
   py::class_<Vocabulary>(module, "Vocabulary")
-      .def(py::init<std::u32string, int32_t, bool>(), "lines"_a, "unknown"_a, "wordpiece"_a);
+      .def(py::init<std::u32string, int32_t, bool, bool>(), "lines"_a, "unknown"_a, "wordpiece"_a,
+           "pieces_anywhere"_a);
   module.def("encode", &encode);
   module.def("character_classes", &character_classes);
 }

@@ -1,9 +1,9 @@
+// A word's length and a feature's novelty are too random for the processor to predict. So the hot
+// loops here do a little spare work in place of a branch.
 #include "text/ngram.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
-#include <cmath>
 
 #include "text/hash.h"
 
@@ -11,15 +11,19 @@ namespace fastcbm::text {
 namespace {
 
 // Stored models hold the keys that these give.
-constexpr size_t kStemLength = 5;
-constexpr uint64_t kWordSeed = 0xA4093822299F31D0, kEdge = 0x082EFA98EC4E6C89;
+constexpr size_t kStemLength = 5, kLongestRun = 4;
+constexpr uint64_t kWordSeed = 0xA4093822299F31D0, kEdge = 0x082EFA98EC4E6C89,
+                   kRunSeed = 0x452821E638D01377;
 
-constexpr size_t kMostWaiting = 4096;
+constexpr size_t kUsualLength = 8, kMostWaiting = 1024, kMostAtOnce = 8;
 
-// What stands alone is punctuation or an ideograph.
 bool is_punctuation(char32_t point) {
-  return describe(point).kind == Kind::kAlone &&
-         (point < 0x3400 || (point >= 0xFE00 && point <= 0xFFFF));
+  return describe(point).kind == Kind::kAlone && !is_ideograph(point);
+}
+
+bool stands_alone(char32_t point) {
+  const Kind kind = describe(point).kind;
+  return kind == Kind::kAlone || kind == Kind::kSymbol;
 }
 
 bool has_digit(std::u32string_view word) {
@@ -32,145 +36,136 @@ uint64_t pair_key(uint64_t left, uint64_t right) {
   return (std::rotl(left * 0xD6E8FEB86659FD93, 31) ^ right) * 0x9FB21C651E98DF25;
 }
 
-float frequency_weight(uint32_t count) { return 1 + std::log(double(count)); }
-
-const auto kFrequencyWeights = [] {
-  std::array<float, 64> weights = {};
-  for (uint32_t count = 1; count < weights.size(); ++count)
-    weights[count] = frequency_weight(count);
-  return weights;
-}();
-
 }  // namespace
 
-std::span<const Ngrams::Feature> Ngrams::of(const Splitter& splitter, Text text) {
-  return find<false>(splitter, text);
+std::span<const Ngrams::Feature> Ngrams::of(const Splitter& splitter, Text text,
+                                            bool with_characters) {
+  return with_characters ? find<false, true>(splitter, text) : find<false, false>(splitter, text);
 }
 
-std::span<const Ngrams::Feature> Ngrams::with_positions(const Splitter& splitter, Text text) {
+std::span<const Ngrams::Feature> Ngrams::with_positions(const Splitter& splitter, Text text,
+                                                        bool with_characters) {
   words_.clear();
-  occurrences_.clear();
-  return find<true>(splitter, text);
+  positions_.clear();
+  return with_characters ? find<true, true>(splitter, text) : find<true, false>(splitter, text);
 }
 
-void Ngrams::append_keys(const Splitter& splitter, Text text, bool revealing,
+void Ngrams::append_keys(const Splitter& splitter, Text text, Group group,
                          std::vector<uint64_t>& keys) {
-  finds_digits_ = true;
-  with_positions(splitter, text);
-  std::vector<char> plain(features_.size());
-  auto next = occurrences_.begin();
-  for (const Word& word : words_) {
-    if (!word.has_digit) plain[next[0]] = plain[next[word.has_stem]] = true;
-    next += word.has_stem + 2;
+  if (group == Group::kCharacters) {
+    for (const Feature& feature : of(splitter, text, true))
+      if (feature.type == Type::kCharacters) keys.push_back(feature.key);
+    return;
   }
-  for (size_t f = 0; f < features_.size(); ++f)
-    if (bool(plain[f]) != revealing) keys.push_back(features_[f].key);
+  finds_digits_ = true;
+  const auto features = with_positions(splitter, text, false);
+  std::vector<char> plain(features.size());
+  for (const auto [feature, word] : positions_)
+    plain[feature] |= features[feature].type != Type::kPair && !words_[word].has_digit;
+  for (size_t f = 0; f < features.size(); ++f)
+    if (bool(plain[f]) == (group == Group::kPlain)) keys.push_back(features[f].key);
 }
 
 void Ngrams::attribute_words(std::span<const float> attributions,
                              std::vector<WeightedSpan>& words) const {
-  auto next = occurrences_.begin();
-  for (const Word& word : words_) {
-    const float of_word = attributions[next[0]] * word.has_stem + attributions[next[word.has_stem]];
-    next += word.has_stem + 1;
+  for (const Word& word : words_) words.push_back({word.start, word.end, 0});
+  const auto ours = std::span(words).last(words_.size());
+  for (const auto [feature, word] : positions_) {
     // The text's two ends are no words, and take no share.
-    const bool first = &word == &words_.front();
-    const float share = attributions[*next++] * (first ? 1 : 0.5f);
-    if (!first) words.back().weight += share;
-    words.push_back({word.start, word.end, of_word + share});
+    const bool shared = features_[feature].type == Type::kPair && word > 0;
+    ours[word - shared].weight += attributions[feature] / 2;
+    ours[std::min<size_t>(word, ours.size() - 1)].weight += attributions[feature] / 2;
   }
-  if (!words_.empty()) words.back().weight += attributions[*next];
 }
 
-template <bool WithPositions>
+template <bool WithPositions, bool WithCharacters>
 std::span<const Ngrams::Feature> Ngrams::find(const Splitter& splitter, Text text) {
-  features_.clear();
+  found_ = 0;
   seen_.clear();
+  waiting_.resize(kMostWaiting + kMostAtOnce);
+  Occurrence* const first = waiting_.data();
+  Occurrence* next = first;
+  const auto make_room = [&] {
+    if (next < first + kMostWaiting) return;
+    count<WithPositions>(next - first);
+    next = first;
+  };
+
+  // runs[n] is the hash of the last n characters. Of those, `length` have no space inside them.
+  uint64_t runs[kLongestRun + 1] = {kRunSeed, extend_hash(kRunSeed, U' ')};
+  size_t length = 1;
+  const auto add_character = [&](char32_t point, uint32_t word) {
+    for (size_t n = kLongestRun; n > 0; --n) runs[n] = extend_hash(runs[n - 1], point);
+    for (size_t n = 2; n <= kLongestRun; ++n) next[n - 2] = {runs[n], word, Type::kCharacters};
+    next += length;
+    length = point == U' ' ? 1 : std::min(length + 1, kLongestRun - 1);
+    make_room();
+  };
+
   uint64_t previous = kEdge;
+  uint32_t place = 0;
+  bool after_alone = false;
   splitter.split(text, word_, [&](std::u32string_view word, bool, Span span) {
     if (WithPositions)
-      words_.push_back({int32_t(span.start), int32_t(span.end), word.size() >= kStemLength,
-                        finds_digits_ && has_digit(word)});
-    uint64_t key = hash_of(kWordSeed, word.substr(0, kStemLength));
-    if (word.size() >= kStemLength) {
-      waiting_.push_back({extend_hash(key, U' '), 1, true});
-      key = hash_of(key, word.substr(kStemLength));
+      words_.push_back({int32_t(span.start), int32_t(span.end), finds_digits_ && has_digit(word)});
+    uint64_t prefixes[kUsualLength + 1] = {kWordSeed};
+    for (size_t i = 0; i < kUsualLength; ++i)
+      prefixes[i + 1] = extend_hash(prefixes[i], word[std::min(i, word.size() - 1)]);
+    const size_t hashed = std::min(word.size(), kUsualLength);
+    const uint64_t key = hash_of(prefixes[hashed], word.substr(hashed));
+    *next = {extend_hash(prefixes[kStemLength], U' '), place, Type::kWord};
+    next += word.size() >= kStemLength;
+    const bool is_mark = word.size() == 1 && is_punctuation(word[0]);
+    *next++ = {key, place, is_mark ? Type::kPunctuation : Type::kWord};
+    *next++ = {pair_key(previous, key), place, Type::kPair};
+    make_room();
+    if (WithCharacters) {
+      const bool alone = stands_alone(word[0]);
+      if (place && !(alone && after_alone)) add_character(U' ', place - 1);
+      for (const char32_t point : word) add_character(point, place);
+      after_alone = alone;
     }
-    waiting_.push_back({key, 1, word.size() > 1 || !is_punctuation(word[0])});
-    waiting_.push_back({pair_key(previous, key), 1, false});
     previous = key;
-    if (waiting_.size() >= kMostWaiting) count<WithPositions>();
+    ++place;
   });
-  if (previous == kEdge) return {};
-  waiting_.push_back({pair_key(previous, kEdge), 1, false});
-  count<WithPositions>();
-  return features_;
+  if (!place) return {};
+  if (WithCharacters) add_character(U' ', place - 1);
+  *next++ = {pair_key(previous, kEdge), place, Type::kPair};
+  count<WithPositions>(next - first);
+  return {features_.data(), found_};
 }
 
 template <bool WithPositions>
-void Ngrams::count() {
-  const auto place = [&](uint64_t key) -> uint32_t& {
-    const size_t mask = seen_.size() - 1;
+void Ngrams::count(size_t waiting) {
+  const size_t most = found_ + waiting;
+  if (features_.size() < most) features_.resize(2 * most);
+  // A sparse table makes collisions rare. A long text's would be too large so.
+  const bool grows = seen_.size() < 3 * most;
+  if (grows) seen_.assign(std::bit_ceil(most * (most < (1 << 13) ? 16 : 4)), 0);
+
+  // A slot holds a feature's place plus one, or else zero.
+  uint32_t* const slots = seen_.data();
+  Feature* const features = features_.data();
+  const size_t mask = seen_.size() - 1;
+  const auto slot_of = [&](uint64_t key) -> uint32_t& {
     size_t index = key >> 32 & mask;
-    while (seen_[index] && features_[seen_[index] - 1].key != key) index = (index + 1) & mask;
-    return seen_[index];
+    while ((slots[index] != 0) & (features[slots[index] - (slots[index] != 0)].key != key))
+      index = (index + 1) & mask;
+    return slots[index];
   };
-  if (const size_t most = features_.size() + waiting_.size(); seen_.size() < 2 * most) {
-    // A sparse table makes a probe's outcome predictable. A long text's would be too large so.
-    seen_.assign(std::bit_ceil(most * (most < 1024 ? 8 : 2)), 0);
-    for (size_t i = 0; i < features_.size(); ++i) place(features_[i].key) = i + 1;
-  }
-  for (const Feature& feature : waiting_) {
-    uint32_t& number = place(feature.key);
-    if (number) {
-      ++features_[number - 1].count;
-    } else {
-      features_.push_back(feature);
-      number = features_.size();
-    }
-    if (WithPositions) occurrences_.push_back(number - 1);
-  }
-  waiting_.clear();
-}
+  for (size_t f = 0; grows && f < found_; ++f) slot_of(features[f].key) = f + 1;
 
-NgramTable::NgramTable(std::span<const uint64_t> keys, const float* idf, const int32_t* starts)
-    : slots_(std::bit_ceil(2 * keys.size() + 1)), unknown_idf_(idf[keys.size()]) {
-  constexpr size_t kAhead = 16;
-  for (size_t f = 0; f < keys.size(); ++f) {
-    if (f + kAhead < keys.size()) __builtin_prefetch(&slots_[home(keys[f + kAhead])], 1);
-    size_t index = home(keys[f]);
-    while (slots_[index].idf != 0) index = (index + 1) & (slots_.size() - 1);
-    slots_[index] = {uint32_t(keys[f]), idf[f], uint32_t(starts[f]),
-                     uint32_t(starts[f + 1] - starts[f])};
+  uint32_t found = found_;
+  for (const auto& [key, word, type] : std::span(waiting_).first(waiting)) {
+    uint32_t& slot = slot_of(key);
+    const uint32_t is_new = slot == 0;
+    features[found] = {key, 0, type};
+    found += is_new;
+    slot |= found & -is_new;
+    ++features[slot - 1].count;
+    if (WithPositions) positions_.push_back({slot - 1, word});
   }
-}
-
-int NgramTable::weigh(std::span<const Ngrams::Feature> features, std::vector<Term>& terms) const {
-  // Most slots miss the cache. Asking for all of them first lets the misses overlap.
-  for (const auto& feature : features) __builtin_prefetch(&slots_[home(feature.key)]);
-  terms.clear();
-  float known = 0, unknown = 0;
-  int words = 0;
-  for (uint32_t place = 0; place < features.size(); ++place) {
-    const auto [key, count, is_word] = features[place];
-    size_t index = home(key);
-    while (slots_[index].check != uint32_t(key) && slots_[index].idf != 0)
-      index = (index + 1) & (slots_.size() - 1);
-    const Slot& slot = slots_[index];
-    const float weight =
-        count < kFrequencyWeights.size() ? kFrequencyWeights[count] : frequency_weight(count);
-    if (slot.idf == 0) {
-      unknown += weight * weight;
-    } else {
-      terms.push_back({slot.first, slot.count, weight * slot.idf, place});
-      known += terms.back().value * terms.back().value;
-      words += is_word;
-    }
-  }
-  if (terms.empty()) return 0;
-  const float total = known + unknown * unknown_idf_ * unknown_idf_, scale = 1 / std::sqrt(total);
-  for (Term& term : terms) term.value *= scale;
-  return words;
+  found_ = found;
 }
 
 }  // namespace fastcbm::text

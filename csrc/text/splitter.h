@@ -29,6 +29,7 @@ struct SplitRules {
   bool lowercase;
   bool strip_accents;
   bool symbols_alone;
+  bool ideographs_alone;
   bool plain_forms;
   bool ignore_markup;
 };
@@ -91,7 +92,8 @@ class Splitter {
       if (kind == Kind::kSpace) return finish();
       if (kind != Kind::kAccent && kind != Kind::kMark) {
         const bool alone =
-            kind == Kind::kAlone || kind == Kind::kMarkup ||
+            (kind == Kind::kAlone && (rules_.ideographs_alone || !is_ideograph(point))) ||
+            kind == Kind::kMarkup ||
             (kind == Kind::kSymbol && (rules_.symbols_alone || cleaning_.drops(point)));
         if (alone || closed) finish();
         closed = alone;

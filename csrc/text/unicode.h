@@ -34,6 +34,11 @@ constexpr int kMaxParts = 18;
 
 const Character& describe(char32_t point);
 
+// What is of kind kAlone is either an ideograph or punctuation.
+inline bool is_ideograph(char32_t alone) {
+  return alone >= 0x3400 && (alone < 0xFE00 || alone > 0xFFFF);
+}
+
 // Writes the NFD of `point` and returns its length. With `compatibility` it is the NFKD, and a
 // zero-width space becomes a space.
 int decompose(char32_t point, bool compatibility, char32_t (&parts)[kMaxParts]);

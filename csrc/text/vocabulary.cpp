@@ -17,8 +17,11 @@ constexpr uint64_t kStartSeed = 0x243F6A8885A308D3, kInsideSeed = 0x13198A2E0370
 
 }  // namespace
 
-Vocabulary::Vocabulary(std::u32string lines, int32_t unknown, bool wordpiece)
-    : lines_(std::move(lines)), unknown_(unknown), wordpiece_(wordpiece) {
+Vocabulary::Vocabulary(std::u32string lines, int32_t unknown, bool wordpiece, bool pieces_anywhere)
+    : lines_(std::move(lines)),
+      inside_seed_(pieces_anywhere ? kStartSeed : kInsideSeed),
+      unknown_(unknown),
+      wordpiece_(wordpiece) {
   const size_t count = std::count(lines_.begin(), lines_.end(), U'\n') + 1;
   if (unknown < 0 || size_t(unknown) >= count) throw std::invalid_argument("no such unknown token");
   slots_.resize(std::bit_ceil(2 * count));
@@ -27,7 +30,8 @@ Vocabulary::Vocabulary(std::u32string lines, int32_t unknown, bool wordpiece)
     auto piece = std::u32string_view(lines_).substr(start, end - start);
     const bool inside = wordpiece && piece.size() > 2 && piece.starts_with(U"##");
     if (inside) piece.remove_prefix(2);
-    const uint64_t hash = hash_of(inside ? kInsideSeed : kStartSeed, piece);
+    const uint64_t hash = hash_of(inside ? inside_seed_ : kStartSeed, piece);
+    lengths_.push_back(piece.size());
     slots_[locate(hash, piece)] = {uint32_t(hash), int32_t(id), uint32_t(end - piece.size()),
                                    uint32_t(piece.size())};
     longest_ = std::max(longest_, std::min(piece.size(), kLongestWord));
@@ -70,7 +74,7 @@ void Vocabulary::append_pieces(std::u32string_view word, std::vector<int32_t>& i
     const bool unknown = id == kAbsent;
     if (!(unknown && after_unknown)) ids.push_back(unknown ? unknown_ : id);
     after_unknown = unknown;
-    hashes[0] = unknown ? kStartSeed : kInsideSeed;
+    hashes[0] = unknown ? kStartSeed : inside_seed_;
     word.remove_prefix(unknown ? 1 : length);
   }
 }

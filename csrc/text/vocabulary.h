@@ -11,7 +11,11 @@ namespace fastcbm::text {
 class Vocabulary {
  public:
   // `lines` holds one token a line; a token's id is its line number.
-  Vocabulary(std::u32string lines, int32_t unknown, bool wordpiece);
+  // With `pieces_anywhere`, no "##" marks the pieces inside a word: any token may stand there.
+  Vocabulary(std::u32string lines, int32_t unknown, bool wordpiece, bool pieces_anywhere);
+
+  // How many characters of a word a token takes. The unknown one counts as one.
+  size_t length_of(int32_t id) const { return id == unknown_ ? 1 : lengths_[id]; }
 
   void append_ids(std::u32string_view word, bool is_ascii, std::vector<int32_t>& ids) const;
 
@@ -31,6 +35,8 @@ class Vocabulary {
 
   std::u32string lines_;
   std::vector<Slot> slots_;
+  std::vector<uint32_t> lengths_;
+  uint64_t inside_seed_;
   size_t longest_ = 0;
   int32_t unknown_;
   bool wordpiece_;

@@ -3,9 +3,6 @@
 import statistics
 import time
 from collections.abc import Callable, Mapping
-from typing import TypeVar
-
-Name = TypeVar("Name")
 
 
 def seconds_per_call(call: Callable[[], object], budget: float) -> float:
@@ -18,7 +15,7 @@ def seconds_per_call(call: Callable[[], object], budget: float) -> float:
             return elapsed / calls
 
 
-def race(
+def race[Name](
     calls: Mapping[Name, Callable[[], object]], budget: float, rounds: int = 5
 ) -> dict[Name, float]:
     """Return each call's median seconds. They take turns, so that a slow spell falls on all.

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fastcbm.architecture import Weights
 from fastcbm.config import Arch, RunSettings
 from fastcbm.records import BATCH_BYTES
-from fastcbm.tensor_file import Header
+from fastcbm.tensor_file import Header, compressed_bytes
 from fastcbm.text.batch import Floats, Indices
 from fastcbm.text.tokenizer import TokenRules
 
@@ -20,6 +20,13 @@ if TYPE_CHECKING:  # These import torch and onnx, which classifying does without
     from fastcbm.branches.graph import Exported, Graph
 
 NO_TOKENS = -1
+
+
+class TooLarge(Exception):
+    """A branch cannot be made to fit its `FitJob.room`. It lacks so many bytes."""
+
+    def __init__(self, excess: int) -> None:
+        self.excess = excess
 
 
 class Outputs(NamedTuple):
@@ -106,6 +113,10 @@ class Branch(ABC):
     @abstractmethod
     def stored(self) -> tuple[Header, Weights]:
         """Return its entries in a model's header, and its tensors."""
+
+    def stored_bytes(self) -> int:
+        """Return how much it adds to a model's file."""
+        return compressed_bytes(*self.stored())
 
     @classmethod
     @abstractmethod

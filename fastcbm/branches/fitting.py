@@ -111,6 +111,7 @@ class FitJob:
     encoder: Encoder | None
     fine_tunes: bool
     """Whether a whole pretrained network is trained on, which takes gentler steps."""
+    is_english: bool
     self_taught: bool
     """Whether the frozen encoder alone guessed the validation labels, which then favour it."""
     rng: np.random.Generator
@@ -120,3 +121,5 @@ class FitJob:
     run: Callable[[Steps], None]
     """It takes steps, with any checkpoints, until they are finished or the user stops them."""
     calibrate: Calibrate
+    room: int | None = None
+    """The most bytes that the branch may take in a file, if `max_size` calls for a limit."""

@@ -6,11 +6,10 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import Field, dataclass, field, fields
 from types import NoneType, UnionType
-from typing import Any, ClassVar, Literal, TypeVar, Union, get_args, get_origin
+from typing import Any, ClassVar, Literal, Union, get_args, get_origin
 
 from fastcbm.errors import InputError
 
-Value = TypeVar("Value")
 _NOUNS = {int: "a whole number", float: "a number", str: "a string", bool: "True or False"}
 
 
@@ -60,7 +59,7 @@ class Option:
         return f"at least {self.least}" if self.least > -math.inf else ""
 
 
-def option(default: Value, help: str, **details: Any) -> Value:
+def option[Value](default: Value, help: str, **details: Any) -> Value:
     """Declare a field of a `Settings` class. `help` and `details` are those of `Option`."""
     return field(default=default, metadata={"option": Option(help, **details)})
 
@@ -172,7 +171,7 @@ def documented(docstring: str | None, declared: Iterable[tuple[str, Any, Field[A
     return text.replace("{options}", "\n".join(lines()))
 
 
-def takes(*groups: type[Settings]) -> Callable[[Value], Value]:
+def takes[Value](*groups: type[Settings]) -> Callable[[Value], Value]:
     """Make a decorator that lists the options of `groups` in a docstring."""
 
     def decorate(target: Value) -> Value:

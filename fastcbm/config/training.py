@@ -7,6 +7,7 @@ from typing import Any, Literal
 from fastcbm.config.augmentation import AugmentSettings
 from fastcbm.config.network import NetworkConfig, Size
 from fastcbm.config.option import Settings, option
+from fastcbm.config.sizes import size_in_bytes
 from fastcbm.errors import InputError
 
 Arch = Literal[
@@ -76,7 +77,9 @@ class TrainSettings(Settings):
         common=True,
     )
     head: Head | None = option(
-        None, "The last layer.", shown="svm in cnn-svm and ngram, else softmax; or that of `init`"
+        None,
+        "The last layer.",
+        shown="svm in cnn-svm, and in ngram with few labels; else softmax; or that of `init`",
     )
     class_weights: ClassWeights = option(
         "none", "With balanced, every class counts as much, however rare it is."
@@ -85,6 +88,12 @@ class TrainSettings(Settings):
         None,
         "A trained model to go on from. It brings its shape, embeddings and preprocessing.",
         metavar="FILE",
+    )
+    max_size: str | int | None = option(
+        None,
+        "The largest that the model's file may be, such as 2MB. A model that would be larger is "
+        "pruned and rounded.",
+        metavar="SIZE",
     )
     seed: int = option(
         0, "Seeds every random choice, so that a run can be repeated.", least=0, most=2**63 - 1
@@ -135,7 +144,7 @@ class TrainSettings(Settings):
     )
     encoder: str = option(
         "auto",
-        "The pretrained start: auto for the English one where it suits the texts and the network, "
+        "The pretrained start: auto for the one in the package, fitted to the texts' language, "
         "none, or a file from fastcbm pretrain.",
         metavar="auto|none|FILE",
         **_NETWORK,
@@ -143,7 +152,7 @@ class TrainSettings(Settings):
     embeddings: str | None = option(
         None,
         "Train a network from scratch on these word vectors: minilm, none, cbow, a word-vector "
-        "file, or a BERT-style hub model or folder.",
+        "file, or a hub model or folder with a tokenizer.json.",
         shown="the encoder's. It is minilm with no encoder, cbow in cnn-svm, and none with "
         '`recipe="paper"`',
         **_NETWORK,
@@ -192,6 +201,8 @@ class TrainSettings(Settings):
         if isinstance(self.classes, Mapping):
             object.__setattr__(self, "classes", tuple(self.classes.items()))
         super().__post_init__()
+        if self.max_size is not None:
+            size_in_bytes(self.max_size, "max_size")
         if self.teacher_url and not self.teacher:
             raise InputError("`teacher_url` needs `teacher`, the model's name at that server.")
         if self.prompt and not self.teacher_url:
@@ -215,6 +226,11 @@ class TrainSettings(Settings):
         return AugmentSettings() if self.augment else None
 
     @property
+    def max_bytes(self) -> int | None:
+        """`max_size` as a number."""
+        return None if self.max_size is None else size_in_bytes(self.max_size, "max_size")
+
+    @property
     def questions(self) -> int:
         """`budget`, with its default worked out for the teacher at `teacher_url`."""
         return self.budget or 1000
@@ -236,9 +252,10 @@ class PretrainSettings(Settings):
     panel = "Pretraining"
 
     teachers: tuple[str, ...] = option(
-        ("intfloat/e5-small-v2", "sentence-transformers/all-MiniLM-L6-v2"),
+        (),
         "A sentence encoder to imitate, as a Hugging Face id or folder. The first counts double.",
-        shown="e5-small-v2 and all-MiniLM-L6-v2",
+        shown="e5-small-v2 and all-MiniLM-L6-v2 for English, and otherwise "
+        "paraphrase-multilingual-MiniLM-L12-v2",
         flag="teacher",
         metavar="MODEL",
         common=True,
@@ -246,7 +263,7 @@ class PretrainSettings(Settings):
     size: Size = option("paper", "The network's size. small is half as wide.", common=True)
     encoder: str = option(
         "auto",
-        "An encoder to go on from. auto is the English one, if the first teacher suits it.",
+        "An encoder to go on from. auto is the one in the package, fitted to the texts' language.",
         metavar="auto|none|FILE",
     )
     epochs: int = option(4, "The number of passes over the texts.", least=1)

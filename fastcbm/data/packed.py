@@ -2,7 +2,7 @@
 
 import mmap
 from collections.abc import Iterable, Iterator
-from typing import IO
+from typing import IO, Self
 
 import numpy as np
 
@@ -25,6 +25,13 @@ class PackedFile:
         self.lengths = np.concatenate(lengths)
         self._map = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
         self.all = Batch(np.frombuffer(self._map, np.int32), offsets_of(self.lengths))
+
+    def among(self, rows: Indices, count: int) -> Self:
+        """Number the texts as these ascending `rows`, of so many. The other rows are empty."""
+        lengths, self.lengths = self.lengths, np.zeros(count, np.int64)
+        self.lengths[rows] = lengths
+        self.all = Batch(self.all.ids, offsets_of(self.lengths))
+        return self
 
     def visits(self, rows: Indices) -> Iterator[Indices]:
         """Yield the `rows` in parts, so that reading them from `all` takes bounded memory."""

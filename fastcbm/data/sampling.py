@@ -2,15 +2,13 @@
 
 import heapq
 from collections.abc import Callable, Iterable
-from typing import Generic, TypeVar
 
 import xxhash
 
-Item = TypeVar("Item")
 MOST_CHARACTERS = 20_000_000
 
 
-class Sample(Generic[Item]):
+class Sample[Item]:
     """Keeps the items whose texts have the lowest hashes, so their order does not matter.
 
     Parameters
@@ -53,7 +51,7 @@ class Sample(Generic[Item]):
         return [self._kept[rank][0] for rank in sorted(self._kept)]
 
 
-def sampled(
+def sampled[Item](
     items: Iterable[Item], most: int, seed: int, text_of: Callable[[Item], str]
 ) -> list[Item]:
     """Return a `Sample` of the `items`."""

@@ -176,7 +176,13 @@ class LabelTally:
             np.bincount(places, weights, bins).tolist() for weights in (None, scores, right)
         )
         return [
-            Bin(place / bins, (place + 1) / bins, count, sums[place] / count, hits[place] / count)
+            Bin(
+                place / bins,
+                (place + 1) / bins,
+                int(count),
+                sums[place] / count,
+                hits[place] / count,
+            )
             for place, count in enumerate(counts)
             if count
         ]

@@ -4,7 +4,6 @@ import copy
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
 from fastcbm.config import Precision, RunSettings
 from fastcbm.errors import InputError
@@ -12,12 +11,10 @@ from fastcbm.runtime.engine import Engine, cascade_threshold
 from fastcbm.runtime.model import Model
 from fastcbm.runtime.model_file import load_model
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 Engines = Mapping[str, Engine]
 
 
-def by_name(given: Item | Mapping[str, Item]) -> dict[str, Item]:
+def by_name[Item](given: Item | Mapping[str, Item]) -> dict[str, Item]:
     """Return the `given` models or engines by their names. A lone one's name is empty."""
     if not isinstance(given, Mapping):
         return {"": given}
@@ -68,7 +65,7 @@ def in_precisions(engines: Engines, precisions: Sequence[Precision]) -> dict[str
     }
 
 
-def stream(
+def stream[Item, Result](
     engines: Engines,
     work: Callable[[Engines, Item], Result],
     items: Iterable[Item],

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial, reduce
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,8 +23,6 @@ from fastcbm.records.packed import Indices
 from fastcbm.records.rejects import reject_lines
 from fastcbm.records.writer import Added, Data, Writer
 from fastcbm.runtime.model import Model
-
-Places = TypeVar("Places", list[int], Indices)
 
 
 def output_format(job: Job, first: Source) -> OutputFormat:
@@ -141,7 +139,7 @@ class Sink:
         return writer.encode(records.rows.take(places), chosen)
 
 
-def encode_what_fits(
+def encode_what_fits[Places: (list[int], Indices)](
     encode: Callable[[Places], Data],
     places: Places,
     refused: Callable[[int, str], None],

@@ -6,12 +6,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
 from queue import SimpleQueue
 from threading import Semaphore
-from typing import Generic, TypeVar
-
-Item = TypeVar("Item")
 
 
-class _Part(Generic[Item]):
+class _Part[Item]:
     """A thread of the `pool` runs through the `items`, and keeps at most `room` of them ready."""
 
     def __init__(self, items: Iterable[Item], room: int, pool: ThreadPoolExecutor) -> None:
@@ -40,7 +37,9 @@ class _Part(Generic[Item]):
         self._room.release()
 
 
-def chained_ahead(parts: Iterable[Iterable[Item]], threads: int, room: int) -> Generator[Item]:
+def chained_ahead[Item](
+    parts: Iterable[Iterable[Item]], threads: int, room: int
+) -> Generator[Item]:
     """Yield the items of all `parts` in order, while so many `threads` each run through one part.
 
     A thread waits once it has `room` items ready, so a large part takes no more memory than that.

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -21,10 +21,8 @@ MAX_RECORD_BYTES = 64 << 20
 TOO_LONG = f"longer than the limit of {MAX_RECORD_BYTES >> 20} MB"
 NOT_UTF8 = "not UTF-8 text. Save the file as UTF-8, or name its `encoding`, such as cp1252"
 
-Item = TypeVar("Item")
 
-
-def picked(items: Sequence[Item], places: Places) -> list[Item]:
+def picked[Item](items: Sequence[Item], places: Places) -> list[Item]:
     """Return the `items` at the given `places`."""
     return [items[place] for place in np.asarray(places, np.int64).tolist()]
 

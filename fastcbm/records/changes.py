@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 import xxhash
 
@@ -17,14 +16,12 @@ from fastcbm.records.folders import with_contents
 
 _SAMPLE_BYTES = 1 << 14
 
-Batch = TypeVar("Batch")
-
 
 class InputChanged(InputError):
     """An input was cut, extended, rewritten or removed before a run had read all of it."""
 
 
-def while_unchanged(source: Source, batches: Iterator[Batch]) -> Iterator[Batch]:
+def while_unchanged[Batch](source: Source, batches: Iterator[Batch]) -> Iterator[Batch]:
     """Yield the `batches` of a `source`, but raise in place of one that was read after a change."""
     expected, seen = source.fingerprint or fingerprint(source.path), None
 

@@ -60,6 +60,9 @@ class TrainingRecord:
     """The validation score of a model that did without the guessed labels."""
     agreement: float | None = None
     """The model's score against guessed labels, where `valid_score` is not its own."""
+    whole_bytes: int | None = None
+    whole_score: float | None = None
+    """The size and the validation score that the model had before `max_size` made it smaller."""
 
     @property
     def best(self) -> int:

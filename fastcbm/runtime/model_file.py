@@ -21,6 +21,7 @@ from fastcbm.tensor_file import (
     Header,
     check_tensor,
     checksum,
+    compressed_bytes,
     read_tensors,
     refusing_malformed,
     require,
@@ -35,7 +36,12 @@ _REMEDY = "Copy or train it again."
 
 def save_model(model: Model, path: str | os.PathLike[str], overwrite: bool = False) -> None:
     """Write the `model` to `path`. Only `overwrite` lets it replace a file."""
-    write_tensors(Path(path), FORMAT_VERSION, *_contents(model), overwrite)
+    write_tensors(Path(path), FORMAT_VERSION, *_contents(model), overwrite, compress=True)
+
+
+def model_bytes(model: Model) -> int:
+    """Return the size of the `model`'s file."""
+    return compressed_bytes(*_contents(model))
 
 
 def model_checksum(model: Model) -> str:

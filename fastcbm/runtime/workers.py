@@ -4,13 +4,9 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
-def map_in_order(
+def map_in_order[Item, Result](
     work: Callable[[Item], Result], items: Iterator[Item], workers: int
 ) -> Iterator[Result]:
     """Map on threads. Another reads the items, so a slow pipe holds back no finished result."""

@@ -13,6 +13,7 @@ from fastcbm.errors import InputError
 from fastcbm.hub import loading_model
 from fastcbm.teachers.base import Outputs
 from fastcbm.teachers.transformer import TransformerTeacher
+from fastcbm.text.batch import Floats
 
 _EXAMPLES = "such as intfloat/e5-small-v2 or sentence-transformers/all-MiniLM-L6-v2"
 _OTHER_KINDS = {
@@ -36,16 +37,13 @@ def is_sentence_encoder(config: Any) -> bool:
     return not _other_kind(config)
 
 
-class _NativeLinear(torch.nn.Module):
+class NativeLinear(torch.nn.Module):
     """A linear layer on our kernels. In int8 a teacher is four times as fast as in fp32."""
 
-    def __init__(self, layer: torch.nn.Linear) -> None:
+    def __init__(self, weight: Floats, bias: Floats | None = None) -> None:
         super().__init__()
-        weight, bias = layer.weight.numpy(force=True), layer.bias
-        kernels = cpu.kernels(cpu.fast_precisions()[0])
-        self._width = layer.out_features
-        offsets = None if bias is None else bias.numpy(force=True)
-        self._packed = _C.Linear(kernels, weight, offsets, 1)
+        self._width = len(weight)
+        self._packed = _C.Linear(cpu.kernels(cpu.fast_precisions()[0]), weight, bias, 1)
 
     def forward(self, x: Tensor) -> Tensor:
         out = x.new_empty(*x.shape[:-1], self._width)
@@ -89,7 +87,9 @@ class SentenceEncoder(TransformerTeacher):
         for parent in list(self.model.modules()):
             for name, layer in parent.named_children():
                 if isinstance(layer, torch.nn.Linear):
-                    setattr(parent, name, _NativeLinear(layer))
+                    weight, bias = layer.weight.numpy(force=True), layer.bias
+                    offsets = None if bias is None else bias.numpy(force=True)
+                    setattr(parent, name, NativeLinear(weight, offsets))
 
     def _unfit(self, flaw: str) -> InputError:
         return InputError(

@@ -31,7 +31,7 @@ class TransformerTeacher(Teacher):
 
     def __init__(self, source: str, device: torch.device) -> None:
         self.source, self.device = source, device
-        self._transformers = import_extra("transformers", "distil", "`teacher`")
+        self._transformers = import_extra("transformers", "", "`teacher`")
         with loading_model(self._transformers, source, "teacher") as load:
             self.config = load("AutoConfig")
             self.tokenizer = tokenizer = load("AutoTokenizer", split_special_tokens=True)

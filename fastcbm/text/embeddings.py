@@ -11,6 +11,8 @@ from fastcbm.records.files import check_readable
 from fastcbm.text.batch import Texts
 from fastcbm.text.cbow import train_cbow
 from fastcbm.text.hub_table import read_hub_table
+from fastcbm.text.library_tokenizer import LibraryTokenizer
+from fastcbm.text.scripts import ids_in, scripts_of
 from fastcbm.text.tokenizer import UNKNOWN, Tokenizer, TokenRules
 from fastcbm.text.vector_file import read_vectors
 
@@ -18,6 +20,7 @@ ALIASES = {"minilm": "sentence-transformers/all-MiniLM-L6-v2"}
 RANDOM_WIDTH = 300
 MAX_TRAINING_WORDS = 200_000
 MAX_OTHER_WORDS = 50_000
+MULTILINGUAL_TOKENS = 64_000  # A larger table keeps only the rows for the scripts of the texts.
 # Every pretrained table gets the same spread, so that one learning rate suits them all.
 PRETRAINED_STD = 1.0
 RANDOM_STD = 0.1
@@ -36,7 +39,7 @@ def starting_embeddings(
     Parameters
     ----------
     source : str
-        `none`, `cbow`, an alias, a vector file, or a BERT-style model's id or folder.
+        `none`, `cbow`, an alias, a vector file, or a hub model's id or folder.
     texts : Texts
         The training texts, each once. What only one of them has becomes no token.
     rules : TokenRules
@@ -46,13 +49,16 @@ def starting_embeddings(
     """
     if source not in _FROM_SCRATCH and not _names_a_file(source):
         tokenizer, table = read_hub_table(ALIASES.get(source, source))
-        rules = tokenizer.rules.reading_as(rules)
-        return extend(Tokenizer(tokenizer.tokens, rules), _standardised(table), texts, rng)
-    wanted = _wanted_tokens(rules, texts)
+        if len(table) > MULTILINGUAL_TOKENS:
+            kept = ids_in(scripts_of(texts(), rules), tokenizer)
+            tokenizer, table = tokenizer.keeping(kept), table[kept]
+        return extend(tokenizer.reading_as(rules), _standardised(table), texts, rng)
+    wanted = shared_tokens(rules, texts)
     if source == "none":
         return _add_rows(Tokenizer([], rules), np.empty((0, RANDOM_WIDTH), np.float32), wanted, rng)
     if source == "cbow":
-        words, table = train_cbow(texts, rules, set(wanted) - {UNKNOWN}, int(rng.integers(2**31)))
+        words = wanted[1:]
+        table = train_cbow(texts, rules, words, int(rng.integers(2**31)))
     else:
         words, table = read_vectors(Path(source), set(wanted), MAX_OTHER_WORDS, rules)
         found = map(rules.splitter().count_words, map(tuple, texts()))
@@ -75,7 +81,9 @@ def extend(
     tokenizer: Tokenizer, table: Table, texts: Texts, rng: np.random.Generator
 ) -> tuple[Tokenizer, Table]:
     """Add a random row for each missing word that two texts have, or in WordPiece character."""
-    return _add_rows(tokenizer, table, _wanted_tokens(tokenizer.rules, texts), rng)
+    if isinstance(tokenizer, LibraryTokenizer):  # Its pieces cannot be added to.
+        return tokenizer, table
+    return _add_rows(tokenizer, table, shared_tokens(tokenizer.rules, texts), rng)
 
 
 def _add_rows(
@@ -105,7 +113,7 @@ def _names_a_file(source: str) -> bool:
     return path.exists() or path.suffix.lower() in _VECTOR_SUFFIXES or source.count("/") > 1
 
 
-def _wanted_tokens(rules: TokenRules, texts: Texts) -> list[str]:
+def shared_tokens(rules: TokenRules, texts: Texts) -> list[str]:
     """Return the tokens that several texts have, since a vocabulary is stored in plain bytes."""
     splitter = rules.splitter()
     count_texts = splitter.count_characters if rules.wordpiece else splitter.count_words
@@ -119,4 +127,6 @@ def _wanted_tokens(rules: TokenRules, texts: Texts) -> list[str]:
         if len(total) > 8 * MAX_TRAINING_WORDS:  # Bounds memory, at the cost of rare words only.
             total = Counter(dict(commonest(4 * MAX_TRAINING_WORDS)))
     shared = [token for token, count in commonest(MAX_TRAINING_WORDS) if count > 1]
+    if rules.pieces_anywhere:
+        return sorted({token[-1] for token in shared})
     return sorted(shared) if rules.wordpiece else [UNKNOWN, *shared]

@@ -1,9 +1,9 @@
-"""The one tokenizer, for training and for every inference path."""
+"""The native tokenizer, for training and for every inference path."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,13 +14,14 @@ from fastcbm.text.batch import Batch, Indices
 
 UNKNOWN = "[UNK]"
 INSIDE_WORD = "##"
+VOCABULARY_RULES = "wordpiece", "lowercase", "strip_accents", "pieces_anywhere"
 
 
 @dataclass(frozen=True)
 class TokenRules:
     """How text is normalised and split. The defaults suit a vocabulary of whole words.
 
-    The first three fields belong to a vocabulary, and the others to a training set. A new rule
+    The `VOCABULARY_RULES` belong to a vocabulary, and the others to a training set. A new rule
     defaults to off, so that a stored model reads its texts as it always did.
     """
 
@@ -32,15 +33,17 @@ class TokenRules:
     """Whether text is read in NFKC, a zero-width space as a space, and a Turkish İ as an I."""
     ignore_markup: bool = False
     """Whether HTML's tags are skipped, and its entities read as their characters."""
+    pieces_anywhere: bool = False
+    """Whether in WordPiece any token may also stand inside a word, or span several ideographs."""
+
+    @property
+    def of_vocabulary(self) -> dict[str, Any]:
+        """The `VOCABULARY_RULES` by name."""
+        return {name: getattr(self, name) for name in VOCABULARY_RULES}
 
     def reading_as(self, other: Self) -> Self:
         """Return this vocabulary's rules for another training set, given its `Corpus.rules`."""
-        return replace(
-            other,
-            wordpiece=self.wordpiece,
-            lowercase=self.lowercase,
-            strip_accents=self.strip_accents,
-        )
+        return replace(other, **self.of_vocabulary)
 
     @property
     def for_words(self) -> "TokenRules":
@@ -59,6 +62,7 @@ class TokenRules:
             self.lowercase,
             self.strip_accents,
             symbols_alone=not self.wordpiece,
+            ideographs_alone=not self.pieces_anywhere,
             plain_forms=self.plain_forms,
             ignore_markup=self.ignore_markup,
             **vars(self.cleaning),
@@ -72,14 +76,31 @@ class Tokenizer:
     tokens: list[str]
     rules: TokenRules
 
+    def reading_as(self, rules: TokenRules) -> Self:
+        """Return this vocabulary for another training set, given its `Corpus.rules`."""
+        return replace(self, rules=self.rules.reading_as(rules))
+
+    def keeping(self, ids: Sequence[int]) -> Self:
+        """Return a tokenizer of only the tokens with these ascending `ids`, numbered afresh."""
+        return replace(self, tokens=[self.tokens[at] for at in ids])
+
+    def spellings(self) -> list[str]:
+        """Return the characters of a text that each token stands for."""
+        return [token.removeprefix(INSIDE_WORD) or token for token in self.tokens]
+
+    def stored(self) -> dict[str, NDArray[Any]]:
+        """Return its tensors in a file. `restored_tokenizer` reads them."""
+        return {"vocabulary": np.frombuffer("\n".join(self.tokens).encode(), np.uint8)}
+
     @cached_property
     def unknown_id(self) -> int:
         return self.tokens.index(UNKNOWN)
 
     @cached_property
     def _native(self) -> tuple[_C.Splitter, _C.Vocabulary]:
-        vocabulary = _C.Vocabulary("\n".join(self.tokens), self.unknown_id, self.rules.wordpiece)
-        return self.rules.splitter(), vocabulary
+        rules, lines = self.rules, "\n".join(self.tokens)
+        vocabulary = _C.Vocabulary(lines, self.unknown_id, rules.wordpiece, rules.pieces_anywhere)
+        return rules.splitter(), vocabulary
 
     def encode(self, texts: Iterable[str], threads: int = 1) -> Batch:
         return Batch(*_C.encode(*self._native, texts, threads))
@@ -90,5 +111,5 @@ class Tokenizer:
         """From a weight for each token to one for each word, as `_C.top_spans` takes them."""
         return _C.weigh_words(*self._native, texts, weights, offsets, threads)
 
-    def __reduce__(self) -> tuple[type, tuple[list[str], TokenRules]]:
-        return Tokenizer, (self.tokens, self.rules)
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))

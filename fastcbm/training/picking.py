@@ -1,6 +1,7 @@
 """Which texts most deserve a label, and which labels a second look."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -27,7 +28,7 @@ from fastcbm.text.tokenizer import TokenRules
 from fastcbm.training.calibration import Part, fit_blend
 from fastcbm.training.labelling.self_training import probe_of_names
 from fastcbm.training.labelling.vectors import VectorSpace, encoder_vectors
-from fastcbm.training.plan import looks_english
+from fastcbm.training.languages import Language
 
 _CANDIDATES, _PICKED_AT_ONCE, _NEAR_COPY = 10, 200, 0.95
 _PROBE = Part("probe")
@@ -108,9 +109,9 @@ class Reviewer:
         progress: Progress,
         meanings: Meanings | None = None,
     ) -> None:
-        rules, encoder = TokenRules(plain_forms=True), shipped_encoder()
-        usable = encoder if looks_english(encoder, texts) else None
-        embed = encoder_vectors(usable, rules, threads, progress)
+        rules, words = TokenRules(plain_forms=True), " ".join(chain(*meanings or ()))
+        encoder = Language(shipped_encoder(), texts).encoder(lambda: [texts], progress, words)
+        embed = encoder_vectors(encoder, rules, threads, progress)
         space = VectorSpace(texts, embed, meanings, rules, threads)
         names, rows = space.names, np.arange(len(targets.weights))
         self._x, self._labelled = space.values, len(rows)
@@ -167,7 +168,8 @@ def _doubts(objective: Objective, rows: Indices, logits: Floats, blend: Blend) -
         return as_noise / (as_noise + np.exp(-(scores**2) / 2))
     if objective.task == "multi-label":
         as_noise = noise * np.where(true, blend.chance, np.subtract(1, blend.chance))
-        return (as_noise / (as_noise + np.where(true, answers, 1 - answers))).max(axis=1)
+        doubts = as_noise / (as_noise + np.where(true, answers, 1 - answers))
+        return doubts.max(axis=1).astype(np.float32)
     given = answers[true]
     as_noise = noise * (1 - given) / max(1, true.shape[1] - 1)
     return as_noise / (as_noise + given)

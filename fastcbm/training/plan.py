@@ -1,7 +1,7 @@
 """The settings that depend on the architecture, the recipe or `init`, resolved."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,28 +16,28 @@ from fastcbm.config import (
     Arch,
     Cleaning,
     NetworkConfig,
-    Task,
     TaskChoice,
     TrainSettings,
 )
 from fastcbm.data.class_list import ClassList, read_classes
 from fastcbm.data.corpus import Corpus
 from fastcbm.data.objective import Objective
+from fastcbm.data.targets import Targets
 from fastcbm.errors import InputError
 from fastcbm.progress import Progress
 from fastcbm.records.files import check_readable
-from fastcbm.records.labels import LabelIndex
+from fastcbm.records.labels import Label, LabelIndex
 from fastcbm.runtime.model import Model
 from fastcbm.runtime.model_file import load_model
+from fastcbm.teachers.translations import MODEL
 from fastcbm.text.batch import Indices
 from fastcbm.text.embeddings import ALIASES, check_source
 from fastcbm.text.sketch import TextSketch
 from fastcbm.text.stop_words import read_stop_words
+from fastcbm.training.languages import SAMPLED_CHARACTERS, SAMPLED_TEXTS, Language
 
 _NETWORK_SETTINGS = ("embeddings", "size", "network", "learning_rate", "batch_size")
 _ENCODER = "the encoder's"  # This stands for the source of the embeddings, where there is one.
-# In English, some nine in ten letters are in words that the vocabulary has whole.
-_LEAST_ENGLISH, _SAMPLED_TEXTS, _SAMPLED_CHARACTERS = 0.6, 2000, 2000
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,8 @@ class Plan:
     encoder: Encoder | None
     classes: ClassList
     is_english: bool = True
+    labeller: Encoder | None = None
+    """The encoder that can guess labels, even if the model does not start from it."""
 
     @property
     def task(self) -> TaskChoice:
@@ -64,18 +66,15 @@ class Plan:
         """What a model records of its teacher. It is empty if there is none."""
         return without_folders(self.given.teacher) if self.given.teacher else ""
 
-    def labelling_encoder(self) -> Encoder | None:
-        """Return the encoder that can guess labels, even if the model does not start from it."""
-        if self.given.encoder == "auto" and not self.encoder and self.is_english:
-            return shipped_encoder()
-        return self.encoder
-
     @property
     def encoder_name(self) -> str | None:
         """What a model records of the encoder that it, or `init`, came from."""
         if not self.encoder:
             return self.init.training.encoder if self.init else None
-        return SHIPPED_NAME if self.given.encoder == "auto" else without_folders(self.given.encoder)
+        if self.given.encoder != "auto":
+            return without_folders(self.given.encoder)
+        is_translated = self.encoder.tokenizer.rules.pieces_anywhere
+        return f"{SHIPPED_NAME}, through {MODEL}" if is_translated else SHIPPED_NAME
 
     @property
     def fine_tunes(self) -> bool:
@@ -147,37 +146,42 @@ def _encoder(settings: TrainSettings, config: NetworkConfig) -> Encoder:
     return encoder
 
 
-def looks_english(encoder: Encoder, texts: Sequence[str]) -> bool:
-    """Tell whether the English `encoder` has most words of the `texts` whole."""
-    splitter, known = encoder.tokenizer.rules.splitter(), set(encoder.tokenizer.tokens)
-    sample = texts[:: -(-len(texts) // _SAMPLED_TEXTS) or 1]
-    words = splitter.count_words(tuple(text[:_SAMPLED_CHARACTERS] for text in sample))
-    letters = {word: count * len(word.encode()) for word, count in words.items() if word.isalpha()}
-    english = sum(size for word, size in letters.items() if word.isascii() and word in known)
-    return english >= _LEAST_ENGLISH * sum(letters.values())
+def suited_to_labels(plan: Plan, targets: Targets) -> Plan:
+    """Give the `plan` the head that suits the task and the number of labels."""
+    is_chosen = plan.given.head or (plan.init and plan.init.arch == plan.arch)
+    if is_chosen and targets.task != "regression":
+        return plan
+    head = presets.default_head(plan.arch, len(targets.labels), targets.task)
+    return replace(plan, settings=replace(plan.settings, head=head))
 
 
-def suited_to(
-    plan: Plan, task: Task, corpus: Corpus, rows: Indices, pool: Sequence[str], progress: Progress
+def suited_to_language(
+    plan: Plan,
+    labels: list[Label],
+    corpus: Corpus,
+    rows: Indices,
+    pool: Sequence[str],
+    progress: Progress,
 ) -> Plan:
-    """Fit the `plan` to the `task`, and to the language of these `rows` and of the `pool`."""
-    if task == "regression":  # A number has no margin, so no SVM predicts one.
-        plan = replace(plan, settings=replace(plan.settings, head="softmax"))
-    if plan.given.encoder != "auto" or not (plan.encoder or pool):
-        return plan
-    texts = [*corpus.starts(rows[:_SAMPLED_TEXTS], _SAMPLED_CHARACTERS), *pool[:_SAMPLED_TEXTS]]
-    # A few names are too little to go by, unless they are in another script.
-    names = "".join(map(str, plan.classes.labels + plan.classes.descriptions))
-    is_latin = 2 * sum(map(str.isascii, names)) >= len(names)
-    if looks_english(plan.encoder or shipped_encoder(), texts) if texts else is_latin:
-        return plan
-    if not plan.encoder:
-        return replace(plan, is_english=False)
-    progress.note(
-        "These texts do not look like English, so the network takes only the English encoder's "
-        "table. `fastcbm pretrain` makes an encoder for any language."
+    """Fit the `plan` to the language of these `rows` and of the `pool`, or else of its classes."""
+    names = " ".join(map(str, plan.classes.labels + plan.classes.descriptions))
+    sample = [*corpus.starts(rows[:SAMPLED_TEXTS], SAMPLED_CHARACTERS), *pool[:SAMPLED_TEXTS]]
+    is_auto = plan.given.encoder == "auto"
+    language = Language(
+        plan.encoder if plan.encoder and is_auto else shipped_encoder(), sample or [names]
     )
-    return replace(plan, encoder=replace(plan.encoder, networks={}), is_english=False)
+    plan = replace(plan, is_english=language.is_english, labeller=plan.encoder)
+    if not (is_auto and (plan.encoder or pool)):
+        return plan
+
+    def texts() -> Iterator[Sequence[str]]:
+        yield from corpus.texts(corpus.originals(rows))
+        yield list(dict(zip(corpus.digests_of(pool).tolist(), pool, strict=True)).values())
+
+    suited = language.encoder(texts, progress, " ".join([names, *map(str, labels)]))
+    # The English table alone is still a little better than none.
+    encoder = plan.encoder and (suited or replace(plan.encoder, networks={}))
+    return replace(plan, encoder=encoder, labeller=suited)
 
 
 def _network(

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from fastcbm.branches import branches_of
-from fastcbm.branches.fitting import FitJob, Steps
+from fastcbm.branches.fitting import FitJob, Fitted, Steps
 from fastcbm.config import RunSettings, TrainSettings
 from fastcbm.data.corpus import Corpus
 from fastcbm.errors import Interrupted
@@ -28,8 +28,15 @@ from fastcbm.training.labelling.labellers import Fit
 from fastcbm.training.labelling.overview import class_overview
 from fastcbm.training.labelling.pool import Pool
 from fastcbm.training.labelling.teacher import check_sources, is_frozen, load_teacher
-from fastcbm.training.plan import Plan, inherited_from, plan_of, suited_to
+from fastcbm.training.plan import (
+    Plan,
+    inherited_from,
+    plan_of,
+    suited_to_labels,
+    suited_to_language,
+)
 from fastcbm.training.reading import AGAINST_GUESSES, Guessed, Rows, TrainingData
+from fastcbm.training.shrinking import check_size, shrunk
 
 _GUESS_EPOCHS, _MANY_GUESSES = 2, 5000  # Fewer guessed rows get one more epoch.
 
@@ -124,7 +131,8 @@ def _run(
     corpus = Corpus(files, folder, plan.cleaning, threads, plan.init.rules if plan.init else None)
     rows = reading.read_rows(sources, corpus, collector, plan, rng, progress)
     pool = unlabelled.read(sources, rows, progress)
-    plan = suited_to(plan, rows.targets.task, corpus, rows.train, pool, progress)
+    plan = suited_to_labels(plan, rows.targets)
+    plan = suited_to_language(plan, rows.targets.labels, corpus, rows.train, pool, progress)
 
     # Add a language model's answers, the names of classes that have no row, and changed copies.
     identity = teacher.identity if teacher else None
@@ -143,13 +151,16 @@ def _run(
     if checkpoints and not checkpoints.begin(identity, _fingerprint_of, ranks, progress):
         return None
     run = checkpoints.run if checkpoints else run_to_end
-    fit = _Fitter(plan, sources, identity, threads, ranks, rng, progress, run).fit
+    fitter = _Fitter(plan, sources, identity, threads, ranks, rng, progress, run)
+    fit = fitter.fit
 
     # Learn the labelled rows. Then guess the others' labels, and learn all, if that is better.
     best = fit(rows, guessing.holds_out) if has_labels else fit(guessing.without_first_model(rows))
     is_stopped = checkpoints and checkpoints.stopped
     if has_labels and not is_stopped and (more := guessing.after(best, rows)):
         best = guessing.better(best, fit(more))
+    if not (checkpoints and checkpoints.stopped):
+        best = shrunk(best, plan, partial(fitter.finish, best.rows))
     if pool and (sources.labelled is None or not has_labels):
         progress.overview(class_overview(best.model, pool, threads))
     return best.model if ranks.leads else None
@@ -184,6 +195,7 @@ class _Fitter:
             inherited=inherited_from(plan.init, objective) if plan.init else None,
             encoder=plan.encoder,
             fine_tunes=plan.fine_tunes,
+            is_english=plan.is_english,
             self_taught=is_own and guessed.first_score is None,
             rng=self.rng,
             threads=self.threads,
@@ -192,9 +204,12 @@ class _Fitter:
             run=self.run,
             calibrate=partial(calibrate, objective, split),
         )
+        check_size(job, plan)
         fitted = {kind.name: kind.fit(job) for kind in branches_of(plan.arch)}
-        model = finished_model(job, fitted, plan, rows, self.sources, self.fingerprint)
-        return Fit(job, fitted, model)
+        return Fit(job, fitted, self.finish(rows, job, fitted, plan), rows)
+
+    def finish(self, rows: Rows, job: FitJob, fitted: dict[str, Fitted], plan: Plan) -> Model:
+        return finished_model(job, fitted, plan, rows, self.sources, self.fingerprint)
 
 
 def _fingerprint_of(path: Path) -> str:

@@ -14,6 +14,7 @@ from fastcbm.branches.network.quantised import SCALES
 from fastcbm.branches.network.scorer import NetworkScorer
 from fastcbm.config import Arch, NetworkConfig, RunSettings
 from fastcbm.tensor_file import Header, check_tensor, require
+from fastcbm.text.library_tokenizer import LibraryTokenizer
 from fastcbm.text.tokenizer import UNKNOWN, Tokenizer, TokenRules
 
 if TYPE_CHECKING:
@@ -31,8 +32,11 @@ class NetworkBranch(Branch):
     config: NetworkConfig
     tokenizer: Tokenizer
     weights: Weights
-    is_compact: bool = False
-    """Whether its table is in int8 and its other matrices fit float16, which halves its file."""
+
+    @property
+    def is_compact(self) -> bool:
+        """Whether its table is in int8 and its matrices fit float16, as from format 3 on."""
+        return "embeddings" + SCALES in self.weights
 
     @property
     def measures_familiarity(self) -> bool:
@@ -53,23 +57,14 @@ class NetworkBranch(Branch):
 
     def stored(self) -> tuple[Header, Weights]:
         header = {"config": asdict(self.config), "token_rules": asdict(self.tokenizer.rules)}
-        vocabulary = np.frombuffer("\n".join(self.tokenizer.tokens).encode(), np.uint8)
-        halves = {name: self.weights[name].astype(np.float16) for name in self.halved(self.weights)}
-        return header, self.weights | halves | {"vocabulary": vocabulary}
-
-    def halved(self, names: Iterable[str]) -> list[str]:
-        """Pick the weights that are float16 in its file. The last layer's may be too large."""
-        matrices = [name for name in names if name.endswith("weight") and name != "output_weight"]
-        return matrices if self.is_compact else []
+        halved = matrices(self.weights) if self.is_compact else []
+        halves = {name: self.weights[name].astype(np.float16) for name in halved}
+        return header, self.weights | halves | self.tokenizer.stored()
 
     @classmethod
     def restored(cls, header: Header, tensors: Weights, rules: TokenRules, outputs: int) -> Self:
-        config, vocabulary = NetworkConfig(**header["config"]), tensors.pop("vocabulary")
-        check_tensor("vocabulary", vocabulary, "uint8", (vocabulary.size,))
-        tokens = vocabulary.tobytes().decode().split("\n")
-        require(UNKNOWN in tokens, f"its vocabulary lacks {UNKNOWN}")
-        rules.splitter()  # This checks their types.
-        width = tensors["embeddings"].shape[-1]
+        config, tokenizer = NetworkConfig(**header["config"]), restored_tokenizer(tensors, rules)
+        tokens, width = tokenizer.tokens, tensors["embeddings"].shape[-1]
         shapes = weight_shapes(config, width, outputs)
         shapes["embeddings"] = len(tokens), max(1, width)
         if is_compact := "embeddings" + SCALES in tensors:
@@ -77,13 +72,12 @@ class NetworkBranch(Branch):
         if MEANS in tensors:
             shapes[MEANS] = max(1, len(tensors[MEANS])), shapes["output_weight"][1]
         weights = {name: tensors.pop(name) for name in shapes}
-        branch = cls(config, Tokenizer(tokens, rules), weights, is_compact)
-        dtypes = dict.fromkeys(halved := branch.halved(shapes), "float16")
+        dtypes = dict.fromkeys(halved := matrices(shapes) if is_compact else [], "float16")
         dtypes["embeddings"] = "int8" if is_compact else "float16"
         for name, weight in weights.items():
             check_tensor(name, weight, dtypes.get(name, "float32"), shapes[name])
         weights.update({name: weights[name].astype(np.float32) for name in halved})
-        return branch
+        return cls(config, tokenizer, weights)
 
     def export(self, graph: "Graph") -> "Exported":
         from fastcbm.branches.network.export import export_network
@@ -92,6 +86,23 @@ class NetworkBranch(Branch):
 
     def facts(self) -> dict[str, Any]:
         return {"network": asdict(self.config), "vocabulary": len(self.tokenizer.tokens)}
+
+
+def matrices(names: Iterable[str]) -> list[str]:
+    """Pick the weights that a compact network keeps in float16. The last layer's may not fit."""
+    return [name for name in names if name.endswith("weight") and name != "output_weight"]
+
+
+def restored_tokenizer(tensors: Weights, rules: TokenRules) -> Tokenizer:
+    """Take what `Tokenizer.stored` gave out of `tensors`, and raise ValueError if it is wrong."""
+    name = "tokenizer" if "tokenizer" in tensors else "vocabulary"
+    check_tensor(name, stored := tensors.pop(name), "uint8", (stored.size,))
+    rules.splitter()  # This checks their types.
+    if name == "tokenizer":
+        return LibraryTokenizer.of(stored.tobytes().decode(), rules)
+    tokens = stored.tobytes().decode().split("\n")
+    require(UNKNOWN in tokens, f"its vocabulary lacks {UNKNOWN}")
+    return Tokenizer(tokens, rules)
 
 
 def weight_shapes(config: NetworkConfig, width: int, outputs: int) -> dict[str, tuple[int, ...]]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from fastcbm.architecture import Weights
-from fastcbm.branches.network.branch import weight_shapes
+from fastcbm.branches.network.branch import restored_tokenizer, weight_shapes
 from fastcbm.branches.network.quantised import dequantised, quantised
 from fastcbm.config import NetworkConfig
 from fastcbm.tensor_file import (
@@ -14,11 +14,10 @@ from fastcbm.tensor_file import (
     check_tensor,
     read_tensors,
     refusing_malformed,
-    require,
     write_tensors,
 )
 from fastcbm.text.batch import Floats
-from fastcbm.text.tokenizer import UNKNOWN, Tokenizer, TokenRules
+from fastcbm.text.tokenizer import Tokenizer, TokenRules
 
 FORMAT_VERSION = 1
 SHIPPED_NAME = "english"
@@ -65,9 +64,7 @@ def save_encoder(encoder: Encoder, path: Path, overwrite: bool = False) -> None:
     rules, networks = encoder.tokenizer.rules, encoder.networks
     header = {
         "kind": "encoder",
-        "token_rules": {
-            name: getattr(rules, name) for name in ("wordpiece", "lowercase", "strip_accents")
-        },
+        "token_rules": rules.of_vocabulary,
         "networks": {
             size: {"config": asdict(one.config), "teachers": one.teachers, "tokens": one.tokens}
             for size, one in networks.items()
@@ -80,8 +77,7 @@ def save_encoder(encoder: Encoder, path: Path, overwrite: bool = False) -> None:
         for name, weight in network.weights.items()
     }
     tensors = quantised(tensors | {"embeddings": encoder.embeddings}, ("weight", "embeddings"))
-    tensors["vocabulary"] = np.frombuffer("\n".join(encoder.tokenizer.tokens).encode(), np.uint8)
-    write_tensors(path, FORMAT_VERSION, header, tensors, overwrite)
+    write_tensors(path, FORMAT_VERSION, header, tensors | encoder.tokenizer.stored(), overwrite)
 
 
 def shipped_encoder() -> Encoder:
@@ -98,8 +94,8 @@ def load_encoder(path: Path) -> Encoder:
 
 def _encoder(header: Header, stored: Weights) -> Encoder:
     tensors = dequantised(stored)
-    tokens, embeddings = tensors["vocabulary"].tobytes().decode().split("\n"), tensors["embeddings"]
-    require(UNKNOWN in tokens, f"its vocabulary lacks {UNKNOWN}")
+    tokenizer = restored_tokenizer(tensors, TokenRules(**header["token_rules"]))
+    tokens, embeddings = tokenizer.tokens, tensors["embeddings"]
     check_tensor("embeddings", embeddings, "float32", (len(tokens), embeddings.shape[1]))
     networks = {}
     for size, entry in header["networks"].items():
@@ -109,5 +105,4 @@ def _encoder(header: Header, stored: Weights) -> Encoder:
             weights[name] = tensors[f"{size}.{name}"]
             check_tensor(name, weights[name], "float32", shape)
         networks[size] = PretrainedNetwork(config, weights, entry["teachers"], entry["tokens"])
-    tokenizer = Tokenizer(tokens, TokenRules(**header["token_rules"]))
     return Encoder(tokenizer, embeddings, networks, header["fingerprint"])

@@ -22,7 +22,8 @@ from fastcbm.text.batch import Indices
 def fit_network(job: FitJob) -> Fitted:
     """Train the network of a `job`, and score the held-out rows with it."""
     space, split = Workspace(job, starting_network(job)), job.split
-    recipe = recipe_for(job.settings, job.fine_tunes, len(split.folds[0].train))
+    width = space.start["embeddings"].shape[1]
+    recipe = recipe_for(job.settings, job.fine_tunes, len(split.folds[0].train), width)
     is_svm = job.settings.head == "svm"
     pretrained = job.encoder.network_for(space.config) if job.encoder and job.fine_tunes else None
     frozen = FrozenFit(space, pretrained) if pretrained else None
@@ -123,11 +124,14 @@ def _held_out(space: Workspace, trained: list[Weights], is_svm: bool) -> HeldOut
 
 
 def _with_held_out_learnt(space: Workspace, recipe: Recipe, best: Weights, epochs: int) -> Weights:
-    """Show the held-out rows as often as the others were, among as many of those."""
+    """Train gently on the held-out rows, among as many of the others."""
     train, valid = space.job.split.folds[0]
     rows, title = np.append(valid, train[: len(valid)]), "Learning the held-out rows"
-    gentler = replace(recipe, rates={name: recipe.rates.get(name, 1) / 2 for name in best})
-    space.job.run(loop := Loop(space, gentler, best, rows, max(1, epochs), title=title))
+    rates = {name: recipe.rates.get(name, 1) * recipe.held_out_rate for name in best}
+    epochs = recipe.held_out_epochs or max(1, epochs)
+    space.job.run(
+        loop := Loop(space, replace(recipe, rates=rates), best, rows, epochs, title=title)
+    )
     return loop.result()
 
 

@@ -78,7 +78,7 @@ class FrozenFit:
         """Return the `weights` for all training rows, also those that the sample left out."""
         space, rows = self._space, self._space.job.split.train
         if len(self._vectors.among(rows)) < len(rows):
-            self._vectors = self._encoded(np.sort(space.sample(rows, space.lengths.sum())))
+            self._vectors = self._encoded(np.sort(space.sample(rows, int(space.lengths.sum()))))
         return self.weights(rows)
 
     def less_sure(self, weights: Weights, scale: float) -> Weights:

@@ -15,9 +15,10 @@ _RATES = {
     "conv_second_bias": 0.2,
     "fuse_weight": 0.2,
 }
-# Fine-tuning takes five epochs on up to 6,700 rows, and fewer on more: two from 37,000 on.
-_MOST_EPOCHS, _ROWS_FOR_MOST_EPOCHS, _EPOCHS_EXPONENT, _LEAST_EPOCHS = 5, 5000, 0.35, 2
+# Fine-tuning takes five epochs on up to 40,000 rows, and fewer on more: two from 220,000 on.
+_MOST_EPOCHS, _ROWS_FOR_MOST_EPOCHS, _EPOCHS_EXPONENT, _LEAST_EPOCHS = 5, 30_000, 0.35, 2
 _BOLD_ROWS, _BOLDNESS_EXPONENT = 3000, 0.4
+_LARGE_ROWS, _USUAL_WIDTH = 20_000, 384
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,9 @@ class Recipe:
     """With a planned number, the rate falls to zero. Without one, training stops early."""
     head_scale: float = 1.0
     """A frozen head starts so much less sure, or its own rows would have little left to teach."""
+    held_out_rate: float = 0.5
+    held_out_epochs: int | None = None
+    """The validation rows are learnt last, at this share of the rate, and by default as often."""
     weight_decay: float = 0.01
     embedding_dropout: float = 0.2
     """One mask for each distinct token of a batch, so that its projection can be shared."""
@@ -69,14 +73,17 @@ RECIPES = {
 }
 
 
-def recipe_for(settings: TrainSettings, fine_tunes: bool, rows: int) -> Recipe:
-    """Return the recipe of the `settings`, or one that `fine_tunes` on so many `rows`."""
+def recipe_for(settings: TrainSettings, fine_tunes: bool, rows: int, width: int) -> Recipe:
+    """Return the recipe of the `settings`, or one that `fine_tunes` on so many `rows`.
+
+    `width` is that of the table. A narrow one repeats itself less, and bears less dropout.
+    """
     recipe = RECIPES[settings.recipe]
     if fine_tunes:
         # The fewer the rows, the more of the pretrained network has to be kept.
         boldness = min(1, (rows / _BOLD_ROWS) ** _BOLDNESS_EXPONENT)
         epochs = round(_MOST_EPOCHS * (_ROWS_FOR_MOST_EPOCHS / rows) ** _EPOCHS_EXPONENT)
-        return replace(
+        recipe = replace(
             recipe,
             fine_tunes=True,
             learning_rate=1.5e-3 * boldness,
@@ -84,9 +91,15 @@ def recipe_for(settings: TrainSettings, fine_tunes: bool, rows: int) -> Recipe:
             epochs=min(_MOST_EPOCHS, max(_LEAST_EPOCHS, epochs)),
             head_scale=min(1, 0.2 / boldness),
             head_dropout=0.3,
+            embedding_dropout=recipe.embedding_dropout * min(1, width / _USUAL_WIDTH) ** 2,
             fgm_size=recipe.fgm_size / 2,
             fgm_delay_steps=0,
         )
+        if rows < _LARGE_ROWS:
+            return recipe
+        # Many steps at a falling rate settle the weights, which a bold last pass would undo.
+        gentle = replace(recipe, learning_rate=1e-3, held_out_rate=1 / 6, held_out_epochs=1)
+        return replace(gentle, fgm_size=2 * recipe.fgm_size)
     if settings.embeddings == "cbow" and recipe.optimiser == "adamw":
         # They leave rare words much alike, which training has to tell apart.
         return replace(recipe, rates={**recipe.rates, "embeddings": 8.0})

@@ -9,6 +9,7 @@ import torch
 from fastcbm.architecture import Weights
 from fastcbm.branches.fitting import FitJob, Inherited
 from fastcbm.branches.network.branch import NetworkBranch
+from fastcbm.branches.network.compact import within
 from fastcbm.branches.network.encoder import PretrainedNetwork
 from fastcbm.branches.network.familiarity import MEANS
 from fastcbm.branches.network.quantised import dequantised
@@ -16,7 +17,6 @@ from fastcbm.config import NetworkConfig
 from fastcbm.nn.network import Network
 from fastcbm.probabilities import to_logits
 from fastcbm.text.embeddings import extend, starting_embeddings
-from fastcbm.text.tokenizer import Tokenizer
 
 
 def starting_network(job: FitJob) -> NetworkBranch:
@@ -24,6 +24,13 @@ def starting_network(job: FitJob) -> NetworkBranch:
 
     Its last layer gives standardised targets, as it does throughout training.
     """
+    whole = _whole_network(job)
+    if not job.room:
+        return whole
+    return within(job.room, whole, job.corpus.tokenise(whole.tokenizer).used_ids, job.fine_tunes)
+
+
+def _whole_network(job: FitJob) -> NetworkBranch:
     settings, encoder, inherited = job.settings, job.encoder, job.inherited
     config, source = cast(NetworkConfig, settings.network), cast(str, settings.embeddings)
     previous = inherited.branches.get(NetworkBranch.name) if inherited else None
@@ -36,11 +43,10 @@ def starting_network(job: FitJob) -> NetworkBranch:
         weights |= _carried_over(job, inherited, weights, _random(job, config, table.shape[1]))
         weights.pop(MEANS, None)
         weights["embeddings"] = table
-        return NetworkBranch(config, tokenizer, weights, previous.is_compact)
+        return NetworkBranch(config, tokenizer, weights)
 
     if encoder:
-        rules = encoder.tokenizer.rules.reading_as(job.corpus.rules)
-        tokenizer = Tokenizer(encoder.tokenizer.tokens, rules)
+        tokenizer = encoder.tokenizer.reading_as(job.corpus.rules)
         tokenizer, table = extend(tokenizer, encoder.embeddings, texts, job.rng)
     else:
         tokenizer, table = starting_embeddings(source, texts, job.corpus.rules, job.rng)
@@ -49,7 +55,7 @@ def starting_network(job: FitJob) -> NetworkBranch:
     weights = _random(job, config, table.shape[1])
     if encoder and (pretrained := encoder.network_for(config)):
         weights |= _usable(pretrained, config, weights)
-    return NetworkBranch(config, tokenizer, weights | {"embeddings": table}, bool(encoder))
+    return NetworkBranch(config, tokenizer, weights | {"embeddings": table})
 
 
 def _random(job: FitJob, config: NetworkConfig, width: int) -> Weights:

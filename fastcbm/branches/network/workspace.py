@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -9,9 +10,10 @@ from fastcbm import cpu
 from fastcbm.architecture import Weights
 from fastcbm.branches.base import Outputs
 from fastcbm.branches.fitting import FitJob
-from fastcbm.branches.network.branch import NetworkBranch
+from fastcbm.branches.network.branch import NetworkBranch, matrices
+from fastcbm.branches.network.compact import COARSE, USUAL, compacted
 from fastcbm.branches.network.familiarity import MEANS, class_means
-from fastcbm.branches.network.quantised import quantised
+from fastcbm.branches.network.quantised import dequantised
 from fastcbm.branches.network.scorer import NetworkScorer
 from fastcbm.branches.network.trainer import diverged
 from fastcbm.config import DeviceChoice, Precision, RunSettings
@@ -63,7 +65,10 @@ class Workspace:
     def outputs(self, weights: Weights, rows: Indices) -> Outputs:
         """Score the `rows` as the saved branch would."""
         device: DeviceChoice = "cuda" if self.job.ranks.device.type == "cuda" else "cpu"
-        scorer = self._scorer(self._rescaled(weights), device)
+        weights = self._rescaled(weights)
+        if self.job.room:  # Only this rounding is coarse enough to show in a score.
+            weights = dequantised(compacted(weights, np.arange(len(weights["embeddings"])), COARSE))
+        scorer = self._scorer(weights, device)
         return Outputs.joined([scorer.score_tokens(self.texts(part)) for part in _parts(rows)])
 
     def with_means(self, weights: Weights, rows: Indices, stored: bool = False) -> Weights:
@@ -84,19 +89,15 @@ class Workspace:
         return weights | {MEANS: means}
 
     def branch(self, weights: Weights) -> NetworkBranch:
-        """Return the branch that is saved. A pretrained one is rounded, to halve its file."""
-        table = self._start.weights["embeddings"].astype(np.float32)
-        table[self._tokens.used_ids] = weights["embeddings"]
+        """Return the branch that is saved, which is rounded."""
+        table, used = self._start.weights["embeddings"].astype(np.float32), self._tokens.used_ids
+        table[used] = weights["embeddings"]
         weights = self._rescaled(weights) | {"embeddings": table}
-        if self._start.is_compact:
-            for name in self._start.halved(weights):
-                weights[name] = weights[name].astype(np.float16).astype(np.float32)
-            weights = quantised(weights, ("embeddings",))
-        else:
-            weights["embeddings"] = table.astype(np.float16)
-        if not all(np.isfinite(weight.sum(dtype=np.float32)) for weight in weights.values()):
+        halves = (weights[name].astype(np.float16) for name in matrices(weights))
+        if not all(np.isfinite(weight).all() for weight in chain(weights.values(), halves)):
             raise diverged()
-        return replace(self._start, weights=weights)
+        rounding = COARSE if self.job.room else USUAL
+        return replace(self._start, weights=compacted(weights, used, rounding))
 
     def _rescaled(self, weights: Weights) -> Weights:
         objective = self.job.objective

@@ -1,1 +1,1 @@
-"""The n-gram branch: a linear model over hashed words, word pairs and stems."""
+"""The n-gram branch: a linear model over hashed words, word pairs, stems and character n-grams."""

@@ -1,7 +1,7 @@
 """A trained n-gram branch, and its scorer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,7 +12,7 @@ from fastcbm import _C
 from fastcbm.architecture import Weights
 from fastcbm.branches.base import Branch, Outputs, Scorer
 from fastcbm.config import Arch, RunSettings
-from fastcbm.tensor_file import Header, check_tensor
+from fastcbm.tensor_file import Header, check_tensor, require
 from fastcbm.text.batch import Floats
 from fastcbm.text.tokenizer import TokenRules
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from fastcbm.branches.fitting import FitJob, Fitted
     from fastcbm.branches.graph import Exported, Graph
 
-BLOCK = _C.NGRAM_BLOCK
+_ARRAYS = "keys", "idf", "starts", "blocks", "weights", "bias"
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,8 @@ class NgramBranch(Branch):
     weights: NDArray[np.uint16]
     bias: Floats
     rules: TokenRules
+    with_characters: bool = False
+    """Whether its features include character n-grams."""
 
     @property
     def measures_familiarity(self) -> bool:
@@ -55,12 +57,15 @@ class NgramBranch(Branch):
         return NgramScorer(self._native, self.rules.splitter(), settings.thread_count)
 
     def stored(self) -> tuple[Header, Weights]:
-        return {}, {f"ngram_{array.name}": getattr(self, array.name) for array in fields(self)[:-1]}
+        arrays = {f"ngram_{name}": getattr(self, name) for name in _ARRAYS}
+        return {"character_ngrams": self.with_characters}, arrays
 
     @classmethod
     def restored(cls, header: Header, tensors: Weights, rules: TokenRules, outputs: int) -> Self:
-        arrays = {array.name: tensors.pop(f"ngram_{array.name}") for array in fields(cls)[:-1]}
-        branch = cls(**arrays, rules=rules.for_words)
+        arrays = {name: tensors.pop(f"ngram_{name}") for name in _ARRAYS}
+        with_characters = header.get("character_ngrams", False)
+        require(isinstance(with_characters, bool), "bad character_ngrams")
+        branch = cls(**arrays, rules=rules.for_words, with_characters=with_characters)
         check_tensor("ngram_bias", branch.bias, "float32", (outputs,))
         check_tensor("ngram_idf", branch.idf, "float32", (branch.keys.size + 1,))
         check_tensor("ngram_weights", branch.weights, "uint16", branch.weights.shape)
@@ -73,22 +78,48 @@ class NgramBranch(Branch):
         return export_ngrams(graph, self)
 
     def facts(self) -> dict[str, Any]:
-        return {"ngram_features": len(self.keys)}
+        return {"ngram_features": len(self.keys), "character_ngrams": self.with_characters}
+
+    @property
+    def width(self) -> int:
+        """How many outputs a block of weights is for."""
+        return self.weights.shape[1]
+
+    @property
+    def has_short_keys(self) -> bool:
+        """Whether only the upper half of each hash counts, as in a model of limited size."""
+        return bool(len(self.keys)) and np.array_equal(shortened(self.keys), self.keys)
 
     def weights_of(self, output: int) -> Floats:
         """Return one output's weight for every feature."""
-        entries = np.flatnonzero(self.blocks == output // BLOCK)
+        entries = np.flatnonzero(self.blocks == output // self.width)
+        column = np.zeros(len(self.keys), np.float32)
         features = self.starts.searchsorted(entries, "right") - 1
-        column = np.zeros(len(self.keys), np.uint32)
-        column[features] = self.weights[entries, output % BLOCK]
-        return (column << 16).view(np.float32)
+        column[features] = from_bf16(self.weights[entries, output % self.width])
+        return column
 
     @cached_property
     def _native(self) -> _C.NgramScorer:
-        return _C.NgramScorer(*self.stored()[1].values())
+        arrays = self.keys, self.idf, self.starts, self.blocks, self.weights, self.bias
+        return _C.NgramScorer(*arrays, self.with_characters)
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        return NgramBranch, (*self.stored()[1].values(), self.rules)
+        return NgramBranch, (*self.stored()[1].values(), self.rules, self.with_characters)
+
+
+def shortened(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """Return the `keys` with their lower halves set to zero."""
+    return keys & np.uint64(0xFFFFFFFF << 32)
+
+
+def to_bf16(values: Floats) -> NDArray[np.uint16]:
+    """Round `values` to bf16, which numpy holds as integers."""
+    return ((values.astype(np.float32).view(np.uint32) + 0x8000) >> 16).astype(np.uint16)
+
+
+def from_bf16(bits: NDArray[np.uint16]) -> Floats:
+    """Undo `to_bf16`."""
+    return (bits.astype(np.uint32) << 16).view(np.float32)
 
 
 @dataclass

@@ -10,15 +10,15 @@ is here a row of floats: its 64 bits, or four limbs of 16. No sum passes 2**24, 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastcbm import _C
 from fastcbm.branches.graph import FLOAT, INT64, Exported, Graph, Value
-from fastcbm.branches.ngram.branch import BLOCK, NgramBranch
-from fastcbm.text.export.tokenizers import character_tokenizer
+from fastcbm.branches.ngram.branch import NgramBranch, from_bf16
+from fastcbm.text.export.tokenizers import character_tokenizer, punctuation, standing_alone
 
 _SEED, _EDGE, _STEP = 0xA4093822299F31D0, 0x082EFA98EC4E6C89, 0x9E3779B97F4A7C15
 _PAIR_LEFT, _PAIR_RIGHT = 0xD6E8FEB86659FD93, 0x9FB21C651E98DF25
+_RUN_SEED, _RUN_WEIGHT, _LONGEST_RUN = 0x452821E638D01377, 0.5, 4
 _STEM_LENGTH = 5
-_STANDS_ALONE = 2  # This is a kind of character in csrc/text/unicode.h.
+_LAST_POINT = 0x32400  # The tokenizer gives none above it.
 _LIMBS, _LIMB_BITS = 4, 16
 # A feature is told by the upper two pieces of 24 bits in its hash, which a float holds whole.
 _KEY_BITS, _KEY_SHIFTS = 24, np.array([40, 16], np.uint64)
@@ -84,8 +84,43 @@ def _scan_characters(graph: Graph, ids: Value) -> list[Value]:
     )[3:]
 
 
-def _occurrences(graph: Graph, ids: Value) -> tuple[Value, Value, Value]:
-    """Return the text and the key of every occurrence of a feature, and 1 where it is a word."""
+def _character_runs(graph: Graph, ids: Value) -> list[tuple[Value, Value, Value]]:
+    """Return the texts, hashes and weights of the character n-grams of each length.
+
+    All texts become one row of characters. A run that may not be has the weight 0.
+    """
+
+    def before(values: Value) -> Value:
+        return graph.Gather(values, graph.Max(graph.Range(0, values.size(0), 1) - 1, 0))
+
+    def where(flags: Value) -> Value:
+        return graph.Gather(graph.NonZero(flags), 0)
+
+    # The padding after each text stays, as an empty word that a space comes before.
+    follows = graph.Slice(graph.Pad(ids, [0, 1, 0, 0], 1), [0], [-1], [1]) > 0
+    places = graph.Transpose(graph.NonZero(follows))
+    found = graph.GatherND(ids, places)
+    points, starts = found / 2, 1 - found % 2
+    first_points = graph.Gather(points, where(starts > 0))
+    alone = graph.Gather(standing_alone()[:_LAST_POINT].astype(np.int8), first_points).as_(INT64)
+    after_alone = graph.Slice(graph.Pad(alone, [1, 0]), [0], [-1])
+    spaces = starts * graph.Gather(1 - alone * after_alone, graph.CumSum(starts, 0) - 1)
+    pairs = graph.Concat((spaces * ord(" ")).expanded(1), points.expanded(1), axis=1)
+    kept = where((row := graph.Reshape(pairs, [-1])) > 0)
+    row, texts = graph.Gather(row, kept), graph.Gather(graph.Gather(places, 0, axis=1), kept / 2)
+
+    is_letter = 1.0 - graph.Equal(row, ord(" ")).as_(FLOAT)
+    hashes = _extended(graph.constant(_limbs(_RUN_SEED)[None]), row.expanded(1))
+    runs, weights, inside = [], graph.Max(is_letter, before(is_letter)), is_letter
+    for _ in range(_LONGEST_RUN - 1):
+        hashes, inside = _extended(before(hashes), row.expanded(1)), before(inside)
+        runs.append((texts, hashes, weights * _RUN_WEIGHT))
+        weights = weights * inside
+    return runs
+
+
+def _occurrences(graph: Graph, model: NgramBranch, ids: Value) -> list[Value]:
+    """Return the text, key and weight of each occurrence of a feature, and 1 for a word."""
     ids = graph.Pad(ids, [0, 0, 0, 1])  # A batch may have no column.
     following = graph.Pad(graph.Slice(ids, [1], [2**31 - 1], [1]), [0, 0, 0, 1])
     hashes, lengths, before = _scan_characters(graph, ids)
@@ -95,7 +130,9 @@ def _occurrences(graph: Graph, ids: Value) -> tuple[Value, Value, Value]:
     # An empty text gets an end too, which no model knows: OpenVINO's Unique needs some input.
     last = graph.Max(real.as_(INT64).sum(1) - 1, 0)
     ends = graph.Concat(graph.Range(0, ids.size(0), 1).expanded(1), last.expanded(1), axis=1)
-    is_word = graph.Gather(_word_characters(), graph.Min(graph.GatherND(ids, words) / 2, 0x10000))
+    is_word = graph.Gather(
+        ~punctuation()[:_LAST_POINT] * np.int8(1), graph.GatherND(ids, words) / 2
+    )
     is_long = graph.GatherND(lengths, words).sum(1) > 1.0
     is_word = graph.Max(is_word.as_(FLOAT), is_long.as_(FLOAT))
     kinds = [
@@ -104,19 +141,16 @@ def _occurrences(graph: Graph, ids: Value) -> tuple[Value, Value, Value]:
         (words, _paired(graph.GatherND(before, words), graph.GatherND(hashes, words))),
         (ends, _paired(graph.GatherND(hashes, ends), graph.constant(_limbs(_EDGE)[None]))),
     ]
-    places, limbs = (graph.Concat(*column, axis=0) for column in zip(*kinds, strict=True))
+    owners = [graph.Gather(places, 0, axis=1) for places, _ in kinds]
+    ones = [(texts >= 0).as_(FLOAT) for texts in owners]  # OpenVINO makes 1 of no zeros plus 1.
+    parts = list(zip(owners, (limbs for _, limbs in kinds), ones, strict=True))
+    parts += _character_runs(graph, ids) if model.with_characters else []
+    texts, limbs, weights = (graph.Concat(*column, axis=0) for column in zip(*parts, strict=True))
     powers = _PLACES[:, None] - _KEY_SHIFTS.astype(np.int64)
-    keys = _bits(limbs) @ (2.0**powers * (powers >= 0) * (powers < _KEY_BITS))
-    flags = graph.zeros(np.float32, stems.size(0)) + 1.0, is_word
-    pairs = graph.zeros(np.float32, words.size(0) + ends.size(0))
-    return graph.Gather(places, 0, axis=1), keys, graph.Concat(*flags, pairs, axis=0)
-
-
-def _word_characters() -> NDArray[np.int8]:
-    """Mark the code points that are no punctuation. The last stands for all that are higher."""
-    marks = _C.character_classes()[0][:0x10001] != _STANDS_ALONE
-    marks[0x3400:0xFE00] = marks[-1] = True  # These are ideographs.
-    return marks.astype(np.int8)
+    counts = (powers >= 0) & (powers < _KEY_BITS) & (_PLACES[:, None] >= 32 * model.has_short_keys)
+    others = graph.zeros(np.float32, texts.size(0) - stems.size(0) - words.size(0))
+    flags = graph.Concat(ones[0], is_word, others, axis=0)
+    return [texts, _bits(limbs) @ (2.0**powers * counts), weights, flags]
 
 
 def _look_up(graph: Graph, model: NgramBranch, keys: Value) -> Value:
@@ -145,11 +179,12 @@ def export_ngrams(graph: Graph, branch: NgramBranch) -> Exported:
 
 
 def _margins(graph: Graph, model: NgramBranch, ids: Value) -> tuple[Value, Value]:
-    texts, keys, is_word = _occurrences(graph, ids)
+    texts, keys, importance, is_word = _occurrences(graph, model, ids)
     both = graph.Concat(keys, texts.as_(FLOAT).expanded(1), axis=1)
     _, first, _, counts = graph.node("Unique", both, outputs=4, axis=0)
     texts, features = graph.Gather(texts, first), _look_up(graph, model, graph.Gather(keys, first))
     values = (1.0 + graph.Log(counts.as_(FLOAT))) * graph.Gather(model.idf, features)
+    values *= graph.Gather(importance, first)
 
     def by_text(terms: Value) -> Value:
         start = graph.zeros(np.float32, ids.size(0))
@@ -161,16 +196,17 @@ def _margins(graph: Graph, model: NgramBranch, ids: Value) -> tuple[Value, Value
 
     # A feature has an entry for some of the blocks of outputs, and an unknown one for none.
     starts = graph.constant(np.append(model.starts, model.starts[-1]))
-    blocks = -(-len(model.bias) // BLOCK)
+    width = model.width
+    blocks = -(-len(model.bias) // width)
     start, end = (graph.Gather(starts, place).as_(INT64) for place in (features, features + 1))
     found = graph.NonZero(graph.constant(np.arange(blocks)[None]) < (end - start).expanded(1))
     terms = graph.Gather(found, 0)
     entries = graph.Gather(start, terms) + graph.Gather(found, 1)
-    weights = (model.weights.astype(np.uint32) << 16).view(np.float32)
+    weights = from_bf16(model.weights)
     parts = graph.Gather(weights, entries) * graph.Gather(values, terms).expanded(1)
     rows = graph.Gather(texts, terms) * blocks + graph.Gather(model.blocks, entries).as_(INT64)
     owners = graph.Expand(rows.expanded(1), graph.Shape(parts))
-    sums = graph.zeros(np.float32, ids.size(0) * blocks, BLOCK)
+    sums = graph.zeros(np.float32, ids.size(0) * blocks, width)
     sums = graph.ScatterElements(sums, owners, parts, reduction="add")
-    margins = graph.Slice(graph.Reshape(sums, [-1, blocks * BLOCK]), [0], [len(model.bias)], [1])
+    margins = graph.Slice(graph.Reshape(sums, [-1, blocks * width]), [0], [len(model.bias)], [1])
     return margins + model.bias, known / graph.Max(by_text(words), 1.0)

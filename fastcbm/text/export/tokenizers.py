@@ -1,5 +1,6 @@
 """Our tokenizer's rules as files for Hugging Face's `tokenizers`, which many languages run."""
 
+import json
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from fastcbm import _C
 from fastcbm.config import NO_CLEANING
 from fastcbm.text.export.markup import markup_replacements
+from fastcbm.text.library_tokenizer import LibraryTokenizer
 from fastcbm.text.tokenizer import INSIDE_WORD, UNKNOWN, Tokenizer, TokenRules
 
 # The kinds of csrc/text/unicode.h.
@@ -26,6 +28,17 @@ _classes = cache(_C.character_classes)
 
 def _of_kind(*kinds: int) -> Points:
     return np.isin(_classes()[0], kinds)
+
+
+def punctuation() -> Points:
+    """Mark the code points that are always a word of their own, and no ideograph."""
+    points = np.arange(len(_classes()[0]))
+    return _of_kind(_ALONE) & ((points < 0x3400) | ((points >= 0xFE00) & (points <= 0xFFFF)))
+
+
+def standing_alone() -> Points:
+    """Mark the code points that are a word of their own in a vocabulary of words."""
+    return _of_kind(_ALONE, _SYMBOL)
 
 
 def _any_of(points: Points, negated: bool = False) -> str:
@@ -65,17 +78,34 @@ def _normalizers(rules: TokenRules) -> list[Json]:
 
 def _pre_tokenizers(rules: TokenRules) -> list[Json]:
     dropped = _classes()[1] & rules.cleaning.drop_symbols
-    alone = _of_kind(_ALONE) | (_of_kind(_SYMBOL) & (dropped | (not rules.wordpiece)))
+    alone = punctuation() if rules.pieces_anywhere else _of_kind(_ALONE)
+    alone |= _of_kind(_SYMBOL) & (dropped | (not rules.wordpiece))
     others = _any_of(alone | _of_kind(_SPACE), negated=True)
     marks = _any_of(_of_kind(_ACCENT, _MARK))
     steps = [_split(f"{_any_of(alone)}{marks}*|{others}+", invert=True)]
     if rules.cleaning.drop_symbols:
         steps.append(_split(rf"\A{_any_of(dropped)}.*"))
-    split = replace(rules, lowercase=True, cleaning=NO_CLEANING).splitter().split
-    if words := sorted(set(split(" ".join(rules.cleaning.stop_words)))):
-        escaped = ("".join(rf"\x{{{ord(char):X}}}" for char in word) for word in words)
-        steps.append(_split(rf"{'' if rules.lowercase else '(?i)'}\A(?:{'|'.join(escaped)})\z"))
+    if stop_word := _stop_word(rules):
+        steps.append(_split(rf"\A{stop_word}\z"))
     return steps
+
+
+def _stop_word(rules: TokenRules) -> str:
+    """Return a pattern for any of the stop words, or nothing if there are none."""
+    split = replace(rules, lowercase=True, cleaning=NO_CLEANING).splitter().split
+    words = sorted(set(split(" ".join(rules.cleaning.stop_words))))
+    escaped = ("".join(rf"\x{{{ord(char):X}}}" for char in word) for word in words)
+    return f"(?{'' if rules.lowercase else 'i'}:{'|'.join(escaped)})" if words else ""
+
+
+def _padding(token: str) -> Json:
+    return {
+        "strategy": "BatchLongest",
+        "direction": "Right",
+        "pad_id": 0,
+        "pad_type_id": 0,
+        "pad_token": token,
+    }
 
 
 def _file(normalizers: list[Json], pre_tokenizers: list[Json], model: Json, padding: str) -> Json:
@@ -85,18 +115,30 @@ def _file(normalizers: list[Json], pre_tokenizers: list[Json], model: Json, padd
         "normalizer": {"type": "Sequence", "normalizers": normalizers},
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": pre_tokenizers},
         "model": model,
-        "padding": {
-            "strategy": "BatchLongest",
-            "direction": "Right",
-            "pad_id": 0,
-            "pad_type_id": 0,
-            "pad_token": padding,
-        },
+        "padding": _padding(padding),
     }
+
+
+def _library_tokenizer(tokenizer: LibraryTokenizer) -> Json:
+    """Put what `Splitter.plain_texts` does before the `tokenizer`'s own steps."""
+    rules, whole = tokenizer.rules, json.loads(tokenizer.definition)
+    steps = [*_normalizers(rules), _replace(_MASKED_DIGIT, "#")]
+    if rules.cleaning.drop_symbols:
+        marks = _any_of(_of_kind(_ACCENT, _MARK))
+        steps.append(_replace(f"{_any_of(_classes()[1])}{marks}*", " "))
+    if stop_word := _stop_word(rules):
+        inside = _any_of(_of_kind(_ALONE, _SPACE), negated=True)
+        steps.append(_replace(f"(?<!{inside}){stop_word}(?!{inside})", " "))
+    steps += [_replace(_any_of(_of_kind(_SPACE)) + "+", " "), _replace(r"\A | \z", "")]
+    steps += filter(None, [whole.get("normalizer")])
+    normalizer = {"type": "Sequence", "normalizers": steps}
+    return whole | {"normalizer": normalizer, "padding": _padding(tokenizer.tokens[0])}
 
 
 def network_tokenizer(tokenizer: Tokenizer) -> Json:
     """Return the network's `tokenizer` as a file of Hugging Face's `tokenizers`."""
+    if isinstance(tokenizer, LibraryTokenizer):
+        return _library_tokenizer(tokenizer)
     rules, vocabulary = tokenizer.rules, {token: at for at, token in enumerate(tokenizer.tokens)}
     for token, at in vocabulary.copy().items() if rules.cleaning.mask_digits else ():
         is_inside = rules.wordpiece and len(token) > 2 and token.startswith(INSIDE_WORD)
@@ -114,7 +156,7 @@ def network_tokenizer(tokenizer: Tokenizer) -> Json:
         normalizers.append(_replace(too_long, _NO_TOKEN))
         model |= {
             "type": "WordPiece",
-            "continuing_subword_prefix": INSIDE_WORD,
+            "continuing_subword_prefix": "" if rules.pieces_anywhere else INSIDE_WORD,
             "max_input_chars_per_word": _LONGEST_WORD,
         }
     return _file(normalizers, steps, model, tokenizer.tokens[0])

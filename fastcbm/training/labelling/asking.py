@@ -65,7 +65,7 @@ class _Picker:
         self, rows: Rows, pool: list[str], plan: Plan, threads: int, progress: Progress
     ) -> None:
         labelled = np.sort(rows.train[:_JUDGED_ROWS])
-        embed = encoder_vectors(plan.labelling_encoder(), rows.corpus.rules, threads, progress)
+        embed = encoder_vectors(plan.labeller, rows.corpus.rules, threads, progress)
         texts = [*rows.corpus.starts(labelled, TEXT_CHARACTERS), *pool]
         meanings = plan.classes.of(rows.targets.labels).meanings
         space = VectorSpace(texts, embed, meanings, rows.corpus.rules, threads)
@@ -196,7 +196,10 @@ def _table(texts: list[str], answers: Vectors, targets: Targets, sources: Traini
     if targets.task == "multi-label":
         given, scores = [labels[row > 0.5].tolist() for row in answers], np.abs(answers - 0.5) + 0.5
     else:
-        given, scores = labels[answers.argmax(axis=1)].tolist(), answers.max(axis=1, keepdims=True)
+        given, scores = (
+            labels[answers.argmax(axis=1)].tolist(),
+            answers.max(axis=1)[:, None].astype(float),
+        )
     cells = zip(texts, given, rounded(scores.min(axis=1)).tolist(), strict=True)
     return Table([*header, "teacher_score"], list(cells))
 

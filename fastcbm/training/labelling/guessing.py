@@ -96,7 +96,7 @@ class Guessing:
         return bool(self.teacher) and not self._fits and (is_large or not is_frozen(self.teacher))
 
     def _own_vectors(self) -> Embed | None:
-        encoder, rules = self.plan.labelling_encoder(), self.rows.corpus.rules
+        encoder, rules = self.plan.labeller, self.rows.corpus.rules
         return encoder_vectors(encoder, rules, self.threads, self.progress)
 
     def _teacher_vectors(self) -> Embed:
@@ -111,11 +111,11 @@ class Guessing:
         if self.teacher and self.teacher.has_head and (self._fits or not self._labelled):
             return self._by_classifier(rows, self.teacher)
         uses_teacher = is_frozen(self.teacher) and self._has_enough
-        if not (self.plan.is_english or uses_teacher):
+        if not (self.plan.is_english or self.plan.labeller or uses_teacher):
             raise InputError(
                 "To find classes by their names, the texts need an encoder that knows their "
-                f"language. Give {LEAST_TEXTS} `unlabelled` texts or more, and as `teacher` "
-                "a model such as sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2."
+                "language. Let fastcbm download the multilingual model, or give one as `teacher` "
+                f"with {LEAST_TEXTS} `unlabelled` texts or more."
             )
         known, rows = rows.train, with_names(rows, self.plan, self.rng)
         if len(self.pool) < LEAST_TEXTS:

@@ -41,6 +41,7 @@ class Fit(NamedTuple):
     job: FitJob
     fitted: dict[str, Fitted]
     model: Model
+    rows: Rows
 
     @property
     def held_out(self) -> Floats:

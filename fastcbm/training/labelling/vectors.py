@@ -17,7 +17,7 @@ from fastcbm.config import RunSettings
 from fastcbm.data.class_list import Meanings
 from fastcbm.progress import SILENT, Progress
 from fastcbm.text.batch import Floats, Indices
-from fastcbm.text.tokenizer import Tokenizer, TokenRules
+from fastcbm.text.tokenizer import TokenRules
 
 Embed = Callable[[Sequence[str]], Floats]
 
@@ -33,7 +33,7 @@ def encoder_vectors(
     if not (encoder and encoder.networks):
         return None
     network = max(encoder.networks.values(), key=lambda one: one.config.hidden)
-    tokenizer = Tokenizer(encoder.tokenizer.tokens, encoder.tokenizer.rules.reading_as(rules))
+    tokenizer = encoder.tokenizer.reading_as(rules)
     weights = network.weights | {"embeddings": encoder.embeddings}
     settings = RunSettings(cpu.fast_precisions()[0], threads, "cpu", cache_megabytes=64)
     scorer, metric = NetworkScorer(network.config, tokenizer, weights, settings), network.metric
@@ -89,7 +89,8 @@ class Topics:
 def _terms(splitter: _C.Splitter, threads: int, texts: Sequence[str]) -> tuple[Keys, Indices]:
     """Return the n-grams at the start of each text, and the text that each is in."""
     starts = tuple(text[:_TOPIC_CHARACTERS] for text in texts)
-    found = [_C.ngram_keys(splitter, starts, kind, threads) for kind in (False, True)]
+    groups = _C.NgramGroup.plain, _C.NgramGroup.revealing
+    found = [_C.ngram_keys(splitter, starts, group, threads) for group in groups]
     owners = [np.repeat(np.arange(len(texts)), np.diff(offsets)) for _, offsets in found]
     return np.concatenate([keys for keys, _ in found]), np.concatenate(owners)
 

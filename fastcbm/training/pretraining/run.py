@@ -25,16 +25,19 @@ from fastcbm.errors import InputError, Interrupted
 from fastcbm.nn.ranks import Ranks, launched_ranks, torch_threads, training_device
 from fastcbm.progress import Progress, Warner
 from fastcbm.teachers.sentence_encoder import SentenceEncoder
+from fastcbm.teachers.translations import MODEL
 from fastcbm.text.embeddings import starting_embeddings
-from fastcbm.text.tokenizer import INSIDE_WORD, UNKNOWN, Tokenizer, TokenRules
+from fastcbm.text.tokenizer import TokenRules
 from fastcbm.training.checkpoint import Checkpoints
 from fastcbm.training.fingerprint import contents_of
+from fastcbm.training.languages import Language
 from fastcbm.training.plan import without_folders
 from fastcbm.training.pretraining.blocks import Blocks, pieces_of
 from fastcbm.training.pretraining.loop import PretrainingLoop
 from fastcbm.training.pretraining.student import OUTPUT_SCALE, Student
 from fastcbm.training.pretraining.targets import TargetMaker
 
+ENGLISH_TEACHERS = "intfloat/e5-small-v2", "sentence-transformers/all-MiniLM-L6-v2"
 # The table's values are some thirty times the size of the weights.
 _RATES = {"embeddings": 20.0, "output_weight": OUTPUT_SCALE, "output_bias": OUTPUT_SCALE}
 _BYTES_PER_TOKEN = 4
@@ -80,20 +83,22 @@ def pretrain_to_file(
         launched_ranks(training_device(running)) as ranks,
     ):
         progress = (progress or Warner()) if ranks.leads else Progress()
-        progress.stage("Loading the teachers")
-        teachers = [
-            SentenceEncoder(source, ranks.device, with_tokens=not place)
-            for place, source in enumerate(settings.teachers or PretrainSettings.teachers)
-        ]
-        start = _chosen_start(settings, teachers[0])
+        teachers = _loaded(settings.teachers, ranks, progress)  # An unfit one stops the run early.
+        is_file = settings.encoder not in ("auto", "none")
+        start = load_encoder(Path(settings.encoder)) if is_file else None
 
         progress.stage("Reading")
         blocks = Blocks(spool)
         blocks.add(piece for text in texts for piece in pieces_of(text))
         if not len(blocks):
             raise InputError("There is nothing to pretrain on: no record has a text.")
+        language = Language(shipped_encoder(), [x for block in blocks.sample() for x in block])
+        usual = ENGLISH_TEACHERS if language.is_english else [MODEL]
+        teachers = teachers or _loaded(usual, ranks, progress)
+        if settings.encoder == "auto":
+            start = language.encoder(blocks.originals, progress)
         if start:
-            name = "the English encoder" if settings.encoder == "auto" else settings.encoder
+            name = settings.encoder if is_file else "the encoder in the package"
             progress.report(f"Going on from {name}.")
         start = start or _blank_encoder(teachers[0], blocks, settings.seed)
         if start.tokenizer.rules.wordpiece and not start.networks:
@@ -105,8 +110,8 @@ def pretrain_to_file(
             return None
         _ask(teachers, blocks, ranks, progress)
 
-        rules = start.tokenizer.rules.reading_as(TokenRules(plain_forms=True))
-        targets = TargetMaker(teachers, Tokenizer(start.tokenizer.tokens, rules), blocks.sample())
+        tokenizer = start.tokenizer.reading_as(TokenRules(plain_forms=True))
+        targets = TargetMaker(teachers, tokenizer, blocks.sample())
         trainer = _trainer(settings, teachers, start, ranks)
         loop = PretrainingLoop(trainer, blocks, targets, settings, progress)
         checkpoints.run(loop)
@@ -124,24 +129,17 @@ def pretrain_to_file(
         return encoder
 
 
-def _chosen_start(settings: PretrainSettings, teacher: SentenceEncoder) -> Encoder | None:
-    if settings.encoder != "auto":
-        return None if settings.encoder == "none" else load_encoder(Path(settings.encoder))
-    english = shipped_encoder()
-    shares_tokens = teacher.tokenizer.get_vocab().keys() >= set(english.tokenizer.tokens)
-    return english if shares_tokens else None
+def _loaded(sources: Sequence[str], ranks: Ranks, progress: Progress) -> list[SentenceEncoder]:
+    progress.stage("Loading the teachers")
+    return [SentenceEncoder(source, ranks.device, not at) for at, source in enumerate(sources)]
 
 
 def _blank_encoder(teacher: SentenceEncoder, blocks: Blocks, seed: int) -> Encoder:
-    """Start from the teacher's input table if it is WordPiece, or else from the texts' words."""
-    theirs = teacher.tokenizer.get_vocab()
-    is_wordpiece = UNKNOWN in theirs and any(token.startswith(INSIDE_WORD) for token in theirs)
-    source, rules = teacher.source if is_wordpiece else "none", TokenRules(plain_forms=True)
-    rng = np.random.default_rng(seed)
-    tokenizer, table = starting_embeddings(source, blocks.originals, rules, rng)
+    """Start from the teacher's own tokenizer and input table."""
+    rules, rng = TokenRules(plain_forms=True), np.random.default_rng(seed)
+    tokenizer, table = starting_embeddings(teacher.source, blocks.originals, rules, rng)
     used = [row for row, token in enumerate(tokenizer.tokens) if not token.startswith("[unused")]
-    tokens = [tokenizer.tokens[row] for row in used]
-    return Encoder(Tokenizer(tokens, tokenizer.rules), table[used], {}, "")
+    return Encoder(tokenizer.keeping(used), table[used], {}, "")
 
 
 def _fingerprint(

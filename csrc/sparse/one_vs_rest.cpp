@@ -1,7 +1,8 @@
-#include "sparse/linear.h"
+#include "sparse/one_vs_rest.h"
 
-#include <bit>
-#include <numeric>
+#include <cmath>
+
+#include "sparse/terms.h"
 
 namespace fastcbm::sparse {
 namespace {
@@ -22,36 +23,6 @@ float logistic_dual(float margin, float curvature, float dual, float cost) {
 }
 
 }  // namespace
-
-void prefetch(Weights weights, std::span<const text::NgramTable::Term> terms) {
-  for (const auto& term : terms) {
-    __builtin_prefetch(weights.values + size_t(term.first) * kBlock);
-    __builtin_prefetch(weights.blocks + term.first);
-  }
-}
-
-void add_margins(Weights weights, std::span<const text::NgramTable::Term> terms, float* out) {
-  for (const auto& term : terms) {
-    const float value = term.value;  // Clang's OpenMP cannot capture a structured binding.
-    for (size_t entry = term.first; entry < term.first + term.count; ++entry) {
-      const uint16_t* values = weights.values + entry * kBlock;
-      float* sums = out + size_t(weights.blocks[entry]) * kBlock;
-#pragma omp simd
-      for (int c = 0; c < kBlock; ++c) sums[c] += value * std::bit_cast<float>(values[c] << 16);
-    }
-  }
-}
-
-float along(Weights weights, text::NgramTable::Term term, const float* direction) {
-  float sums[kBlock] = {};
-  for (size_t entry = term.first; entry < term.first + term.count; ++entry) {
-    const uint16_t* values = weights.values + entry * kBlock;
-    const float* block = direction + size_t(weights.blocks[entry]) * kBlock;
-#pragma omp simd
-    for (int c = 0; c < kBlock; ++c) sums[c] += block[c] * std::bit_cast<float>(values[c] << 16);
-  }
-  return term.value * std::reduce(sums, sums + kBlock);
-}
 
 float descend(std::span<const uint32_t> terms, const float* targets, const float* weights,
               float cost, Loss loss, float* duals, Coefficients* features, Coefficients& bias) {
