@@ -4,7 +4,7 @@ DIST ?= dist
 BIN := .venv/bin
 NATIVE := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test test-lowest test-wheel wheel lint format bench
+.PHONY: demo test test-wheel wheel lint format bench
 
 demo: .venv/installed
 	$(BIN)/fastcbm train -o demo.fcbm --overwrite
@@ -12,10 +12,6 @@ demo: .venv/installed
 
 test: .venv/installed
 	$(BIN)/pytest
-
-test-lowest: .venv/installed
-	tests/lowest_versions.sh core
-	tests/lowest_versions.sh extras
 
 test-wheel: .venv/installed
 	rm -rf build/wheels
@@ -43,8 +39,6 @@ format: .venv/installed
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-# Development runs on one known torch. The package itself takes any from 2.11.
 .venv/installed: pyproject.toml CMakeLists.txt $(NATIVE) csrc/text/unicode_tables.inc | $(BIN)/python
-	$(BIN)/python -m pip install --quiet torch==2.13.0
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@
