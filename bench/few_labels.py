@@ -127,10 +127,11 @@ def speed(data: Path, system: str) -> float:
     """Return the texts a second of `predict`, with the model loaded and warm."""
     model = SYSTEMS[system](*drawn(data, "ag_news", 8, 0), 0)
     texts = list(read(data / "ag_news" / "test.jsonl.gz")[0])
-    texts, options = (texts[:600], {"cached": False}) if "e5" in system else (texts, {})
-    model.predict(texts[: len(texts) // 2], **options)
+    if isinstance(model, FrozenTeacher):
+        texts, model.cached = texts[:600], False
+    model.predict(texts[: len(texts) // 2])
     start = time.perf_counter()
-    model.predict(texts[len(texts) // 2 :], **options)
+    model.predict(texts[len(texts) // 2 :])
     return len(texts) / 2 / (time.perf_counter() - start)
 
 
