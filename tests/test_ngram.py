@@ -20,6 +20,7 @@ from synthetic import COLOURS, keyword_texts
 import fastcbm
 from fastcbm import _C, presets
 from fastcbm.branches.ngram import many_classes, one_vs_rest
+from fastcbm.branches.ngram.branch import to_bf16
 from fastcbm.branches.ngram.features import choose_features
 from fastcbm.branches.ngram.one_vs_rest import BLOCK
 from fastcbm.config import RunSettings
@@ -138,6 +139,15 @@ def test_the_solver_finds_scikit_learn_s_optimum(example, loss):
         else:
             peer = Ridge(1 / 1.4, fit_intercept=False).fit(x * spread, target, costs[:, lane])
         np.testing.assert_allclose(coefficients[:, 0, lane], peer.coef_.ravel() * spread, atol=2e-3)
+
+
+def test_a_feature_s_weights_may_be_far_apart(example):
+    model, outputs = ngram_only(*example).model.branches["ngram"], [99_000, 3, 40_000]
+    starts = np.minimum(np.arange(len(model.starts)), 1).astype(np.int32) * 3
+    arrays = {"blocks": np.array(outputs, np.int32), "weights": to_bf16(np.ones((3, 1), "f"))}
+    far = replace(model, starts=starts, bias=np.zeros(100_000, "f"), **arrays)
+    values = far.scorer(RunSettings()).score(example[0]).values
+    assert np.flatnonzero(values.any(axis=0)).tolist() == sorted(outputs)
 
 
 def test_arrays_that_do_not_fit_together_are_refused(example):

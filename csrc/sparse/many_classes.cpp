@@ -26,6 +26,11 @@ void Adagrad::step(std::span<const uint32_t> terms, std::span<const int32_t> lab
         use(model_.outputs[entry], value_of(term), model_.weights[entry]);
     }
   };
+  for (const uint32_t term : terms) {
+    const int32_t first = model_.starts[feature_of(term)];
+    __builtin_prefetch(model_.outputs + first);
+    __builtin_prefetch(model_.weights + first);
+  }
   size_t count = 0;
   const auto add = [&](int32_t output, float value) {
     touched_[count] = output;

@@ -17,7 +17,7 @@ namespace fastcbm::sparse {
 namespace {
 
 constexpr int kInlineOutputs = 4, kRowStep = 16;
-constexpr int kOutputsPerPair = 12;  // One pair takes as long to add as so much of a dense row.
+constexpr int kOutputsPerPair = 4;  // A pair takes as long to add as so much of a dense row.
 
 using Inline = std::array<uint16_t, kInlineOutputs>;
 
@@ -60,8 +60,14 @@ Weights::Weights(StoredWeights stored, int outputs, std::vector<uint64_t>& entri
       entries[f] = std::bit_cast<uint64_t>(Place{uint32_t(start / padded_), kDense});
     } else {
       const size_t start = pairs_.size();
-      each_weight(
-          [&](int output, uint16_t weight) { pairs_.push_back({output, widened(weight)}); });
+      int at = 0;
+      each_weight([&](int output, uint16_t weight) {
+        do {  // A longer way takes several pairs, of which only the last has a weight.
+          const int16_t step = std::clamp(output - at, INT16_MIN, INT16_MAX);
+          at += step;
+          pairs_.push_back({step, at == output ? weight : uint16_t(0)});
+        } while (at != output);
+      });
       entries[f] = std::bit_cast<uint64_t>(Place{uint32_t(start), int32_t(pairs_.size() - start)});
     }
   }
@@ -86,11 +92,12 @@ void Weights::add_products(std::span<const text::Term> terms, float* out) const 
   }
   for (const auto& term : terms) {
     const auto place = std::bit_cast<Place>(term.entry);
+    const float value = term.value;
     if (place.pairs == kDense)
-      add_row(&rows_[size_t(place.first) * padded_], term.value, padded_, out);
+      add_row(&rows_[size_t(place.first) * padded_], value, padded_, out);
     else
-      for (const Pair& pair : std::span(pairs_).subspan(place.first, place.pairs))
-        out[pair.output] += term.value * pair.weight;
+      for (float* sum = out; const Pair& pair : std::span(pairs_).subspan(place.first, place.pairs))
+        *(sum += pair.step) += value * widened(pair.weight);
   }
 }
 
@@ -105,7 +112,7 @@ float Weights::along(text::Term term, const float* direction) const {
     for (int c = 0; c < padded_; ++c) sum += direction[c] * widened(row[c]);
   } else {
     for (const Pair& pair : std::span(pairs_).subspan(place.first, place.pairs))
-      sum += direction[pair.output] * pair.weight;
+      sum += *(direction += pair.step) * widened(pair.weight);
   }
   return term.value * sum;
 }

@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include "huge_pages.h"
 #include "text/ngram_table.h"
 
 namespace fastcbm::sparse {
@@ -37,13 +38,13 @@ class Weights {
 
  private:
   struct Pair {
-    int32_t output;
-    float weight;
+    int16_t step;     // From the output of the pair before, or from zero.
+    uint16_t weight;  // bf16
   };
 
   int padded_;
-  std::vector<uint16_t> rows_;
-  std::vector<Pair> pairs_;
+  HugeVector<uint16_t> rows_;
+  HugeVector<Pair> pairs_;
 };
 
 }  // namespace fastcbm::sparse

@@ -26,11 +26,11 @@ NgramTable::NgramTable(std::span<const uint64_t> keys, const float* idf, const u
     : lower_mask_(std::ranges::any_of(keys, [](uint32_t lower) { return lower; }) ? -1 : 0) {
   Bucket empty = {};
   std::ranges::fill(empty.idf, idf[keys.size()]);
-  buckets_.assign(std::bit_ceil(std::max<size_t>(2, keys.size() * 2 / 3)), empty);
+  buckets_.assign(keys.size() * 2 / 3 + 1, empty);
   for (size_t f = 0; f < keys.size(); ++f) {
     if (f + kAhead < keys.size()) __builtin_prefetch(&buckets_[home(keys[f + kAhead])], 1);
     size_t index = home(keys[f]);
-    while (buckets_[index].checks[kSlots - 1]) index = (index + 1) & (buckets_.size() - 1);
+    while (buckets_[index].checks[kSlots - 1]) index = after(index);
     Bucket& bucket = buckets_[index];
     const int slot = kSlots - std::ranges::count(bucket.checks, 0u);
     bucket.checks[slot] = check_of(keys[f]);
@@ -53,7 +53,7 @@ NgramTable::Totals NgramTable::weigh(std::span<const Ngrams::Feature> features,
     // An unknown feature ends at an empty last slot, so it needs no branch of its own.
     const Bucket* bucket;
     unsigned matches;
-    for (size_t index = home(key);; index = (index + 1) & (buckets_.size() - 1)) {
+    for (size_t index = home(key);; index = after(index)) {
       bucket = &buckets_[index];
       matches = (bucket->checks[kSlots - 1] == 0) << (kSlots - 1);
       for (int slot = 0; slot < kSlots; ++slot) matches |= (bucket->checks[slot] == check) << slot;

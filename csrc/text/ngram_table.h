@@ -10,6 +10,7 @@
 #include <span>
 #include <vector>
 
+#include "huge_pages.h"
 #include "text/ngram.h"
 
 namespace fastcbm::text {
@@ -43,10 +44,11 @@ class NgramTable {
     uint64_t entries[kSlots];
   };
 
-  size_t home(uint64_t key) const { return key >> 32 & (buckets_.size() - 1); }
+  size_t home(uint64_t key) const { return (key >> 32) * buckets_.size() >> 32; }
+  size_t after(size_t index) const { return index + 1 < buckets_.size() ? index + 1 : 0; }
   uint32_t check_of(uint64_t key) const { return (key >> 32 ^ (key & lower_mask_)) | 1; }
 
-  std::vector<Bucket> buckets_;
+  HugeVector<Bucket> buckets_;
   uint32_t lower_mask_;
 };
 

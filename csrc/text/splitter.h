@@ -103,6 +103,11 @@ class Splitter {
       word.push_back(point < kAscii && kind != Kind::kLetter ? point : cased(point));
     };
 
+    // Nothing from there on can join the character before it, as an accent would.
+    const auto starts_afresh = [&](size_t i) {
+      return i == length || (units[i] < kAscii && ascii_kinds_[units[i]] <= Kind::kAlone);
+    };
+
     word.clear();
     Markup markup(units, length);
     for (size_t i = 0; i < length; ++i) {
@@ -122,6 +127,10 @@ class Splitter {
           word.append(run, count);
         }
         if (after != Kind::kSpace || !word.empty()) --i;
+      } else if (point < kAscii && ascii_kinds_[point] == Kind::kAlone && word.empty() &&
+                 starts_afresh(i + 1)) {
+        char32_t alone = point;
+        pass({&alone, 1}, {i, i + 1});
       } else if (point < kAscii && ascii_kinds_[point] != Kind::kMarkup) {
         take(point, i, i + 1);
       } else {

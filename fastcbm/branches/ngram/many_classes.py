@@ -11,11 +11,15 @@ from fastcbm import _C
 from fastcbm.branches.ngram.branch import NgramBranch, from_bf16, to_bf16
 from fastcbm.branches.ngram.problem import Problem
 from fastcbm.data.targets import Classes
-from fastcbm.text.batch import Batch, Indices
+from fastcbm.text.batch import Batch, Doubles, Indices
 
 MOST_WEIGHTS, MOST_PER_FEATURE = 6 << 20, 128
+# A feature is left out if the labels that it can keep have under this share of its texts.
+_LEAST_COVERED = 0.3
+_MOST_PER_TERM = 16  # So many weights are read for an average feature of a text.
 _TERMS_AT_ONCE = 1 << 23
-_MOST_PASSES, _FIRST_SQUARES, _SMOOTHING, _MARGIN = 4, 0.03, 3.0, 3.0
+_MOST_PASSES, _ENOUGH_STEPS = 4, 200_000
+_FIRST_SQUARES, _SMOOTHING, _MARGIN = 0.03, 3.0, 3.0
 _SOFTMAX_RATE, _SIGMOID_RATE = 1.0, 2.0
 _SIGMOID_BIAS = -5.0  # A label's own share would do worse, as a rare one then needs large weights.
 
@@ -39,7 +43,8 @@ def fit_many_classes(problem: Problem) -> NgramBranch:
     data = terms.all.ids, terms.all.offsets, labels.ids, labels.offsets
     row_weights = targets.weights.astype(np.float32)
     first_rate = _SOFTMAX_RATE if is_softmax else _SIGMOID_RATE
-    for rate in np.linspace(first_rate, 0, problem.passes(_MOST_PASSES), endpoint=False):
+    passes = problem.passes(_MOST_PASSES, _ENOUGH_STEPS)
+    for rate in np.linspace(first_rate, 0, passes, endpoint=False):
         for rows in terms.visits(rng.permutation(problem.train)):
             trainer.train(*data, row_weights, rows, rate)
     return problem.branch(_rows_of(start), start.indices, to_bf16(weights[:, :1]), bias)
@@ -55,7 +60,10 @@ def _shared_texts(problem: Problem, labels: Batch) -> csr_array:
         counts += features.T @ _marks(labels.take(some), shape[1])
         if counts.nnz > 3 * MOST_WEIGHTS:  # This bounds memory, at the cost of rare pairs only.
             counts = _largest(counts)
-    return _largest(counts)
+    counts, texts = _largest(counts), problem.count_texts(rows)
+    counts.data *= (counts.sum(axis=1) >= _LEAST_COVERED * texts).repeat(np.diff(counts.indptr))
+    counts.eliminate_zeros()
+    return _largest(counts, texts / max(1, texts.sum()))
 
 
 def _marks(lists: Batch, width: int) -> csr_array:
@@ -67,12 +75,15 @@ def _rows_of(matrix: csr_array) -> Indices:
     return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
 
 
-def _largest(matrix: csr_array) -> csr_array:
-    """Keep each row's largest entries: as many as the two limits allow."""
+def _largest(matrix: csr_array, shares: Doubles | float = 0) -> csr_array:
+    """Keep each row's largest entries, within the limits. `shares` say how often each is read."""
     matrix = csr_array(matrix)
     matrix.sort_indices()
     lengths, most = np.diff(matrix.indptr), MOST_PER_FEATURE
-    while most > 1 and lengths.clip(0, most).sum() > MOST_WEIGHTS:
+    while most > 1:
+        kept = lengths.clip(0, most)
+        if kept.sum() <= MOST_WEIGHTS and (kept * shares).sum() <= _MOST_PER_TERM:
+            break
         most = most * 3 // 4
     rng = np.random.default_rng(0)
     for row in np.flatnonzero(lengths > most):

@@ -17,7 +17,7 @@ from fastcbm.text.batch import Floats, Indices
 
 BLOCK = _C.NGRAM_BLOCK
 MOST_ENTRIES = 1 << 21  # Of eight weights and 20 bytes each, however many classes there are.
-_MOST_PASSES, _TOLERANCE = 12, 0.1
+_MOST_PASSES, _ENOUGH_STEPS, _TOLERANCE = 12, 2_000_000, 0.1
 _BIAS_VARIANCE = 0.25
 _WORKING_BYTES = 512 << 20
 
@@ -76,7 +76,7 @@ class _Fit:
             np.random.default_rng([problem.seed, first]),
         )
         for cost in self.costs:  # Each starts from the solution of the one before.
-            for _ in range(problem.passes(_MOST_PASSES)):
+            for _ in range(problem.passes(_MOST_PASSES, _ENOUGH_STEPS)):
                 violation = max(
                     _C.descend(*texts, rows, targets, costs, duals, coefficients, cost, self._loss)
                     for rows in terms.visits(rng.permutation(problem.train))

@@ -16,7 +16,7 @@ from fastcbm.text.batch import Batch, Floats, Indices, offsets_of
 from fastcbm.text.tokenizer import TokenRules
 
 _FEATURE_MASK = (1 << _C.NGRAM_FEATURE_BITS) - 1
-_LEAST_PASSES, _ENOUGH_STEPS = 2, 2_000_000
+_LEAST_PASSES = 2
 
 
 class Start(NamedTuple):
@@ -52,9 +52,9 @@ class Problem:
             np.add.at(counts, self.features_in(some).ids, 1)
         return counts
 
-    def passes(self, most: int) -> int:
+    def passes(self, most: int, enough_steps: int) -> int:
         """Return how often to visit each row. A large set repeats itself, and needs few passes."""
-        return min(most, max(_LEAST_PASSES, _ENOUGH_STEPS // len(self.train)))
+        return min(most, max(_LEAST_PASSES, enough_steps // len(self.train)))
 
     @cached_property
     def inherited_places(self) -> Indices:
