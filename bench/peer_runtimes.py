@@ -29,12 +29,36 @@ warnings.simplefilter("ignore")
 
 
 def runners(
-    dense: DenseNetwork, batches: list[np.ndarray], threads: int, folder: Path, held_to_avx2: bool
+    dense: DenseNetwork,
+    batches: list[np.ndarray],
+    threads: int,
+    folder: Path,
+    held_to_avx2: bool,
+    only_fastest: bool,
 ) -> Iterator[tuple[str, Runner]]:
     """Yield each peer, compiled for the batches' shape. A peer may come in several forms."""
     torch.set_num_threads(threads)
-    example = torch.from_numpy(batches[0])
+    example, exported = torch.from_numpy(batches[0]), folder / "fp32.onnx"
+    _export(dense, example, exported)
+    model = openvino.Core().read_model(exported)
+    with redirect_stdout(None):  # Its progress bars.
+        int8 = nncf.quantize(model, nncf.Dataset(batches), subset_size=4)
     has_bf16 = cpu.build().has_bf16_dot
+    forms = [("int8", int8, "f32")] + has_bf16 * [("int8", int8, "bf16")]
+    if not only_fastest:
+        yield from _torch_forms(dense, example, has_bf16)
+        if not held_to_avx2:  # It has no switch for the instruction set.
+            yield from _onnx_runtime_forms(exported, threads)
+        forms.insert(0, ("bf16", model, "bf16") if has_bf16 else ("fp32", model, "f32"))
+    for name, form, floats in forms:
+        # Several streams score several batches at once, which one text at a time rules out.
+        for streams in {1, threads if len(example) > 1 else 1}:
+            yield f"OpenVINO {name}", _openvino(form, floats, threads, streams)
+
+
+def _torch_forms(
+    dense: DenseNetwork, example: torch.Tensor, has_bf16: bool
+) -> Iterator[tuple[str, Runner]]:
     for name, dtype in [("fp32", torch.float32)] + has_bf16 * [("bf16", torch.bfloat16)]:
         module = copy.deepcopy(dense).to(dtype)
         yield f"torch {name}", _torch(module)
@@ -42,27 +66,15 @@ def runners(
             frozen = torch.jit.freeze(torch.jit.trace(module, example, check_trace=False))
         yield f"torch {name}", _torch(frozen)
 
-    exported, quantised = folder / "fp32.onnx", folder / "int8.onnx"
-    _export(dense, example, exported)
-    if not held_to_avx2:  # It has no switch for the instruction set.
-        yield "ONNX Runtime fp32", _onnx_runtime(exported, threads)
-        for weight_type in (QuantType.QInt8, QuantType.QUInt8):
-            quantize_dynamic(
-                exported, quantised, ["MatMul", "Gemm", "LSTM", "Conv"], weight_type=weight_type
-            )
-            yield "ONNX Runtime int8", _onnx_runtime(quantised, threads)
 
-    model = openvino.Core().read_model(exported)
-    with redirect_stdout(None):  # Its progress bars.
-        int8 = nncf.quantize(model, nncf.Dataset(batches), subset_size=4)
-    forms = [
-        ("bf16" if has_bf16 else "fp32", model, "bf16" if has_bf16 else "f32"),
-        ("int8", int8, "f32"),
-    ]
-    for name, form, floats in forms + has_bf16 * [("int8", int8, "bf16")]:
-        # Several streams score several batches at once, which one text at a time rules out.
-        for streams in {1, threads if len(example) > 1 else 1}:
-            yield f"OpenVINO {name}", _openvino(form, floats, threads, streams)
+def _onnx_runtime_forms(exported: Path, threads: int) -> Iterator[tuple[str, Runner]]:
+    yield "ONNX Runtime fp32", _onnx_runtime(exported, threads)
+    quantised = exported.with_name("int8.onnx")
+    for weight_type in (QuantType.QInt8, QuantType.QUInt8):
+        quantize_dynamic(
+            exported, quantised, ["MatMul", "Gemm", "LSTM", "Conv"], weight_type=weight_type
+        )
+        yield "ONNX Runtime int8", _onnx_runtime(quantised, threads)
 
 
 def _export(dense: DenseNetwork, example: torch.Tensor, path: Path) -> None:

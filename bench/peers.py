@@ -1,7 +1,7 @@
 """Times fastcbm beside PyTorch, ONNX Runtime and OpenVINO, on one trained model and real texts.
 
     pip install ".[peers]"
-    python bench/peers.py DATA model.fcbm [--avx2]
+    python bench/peers.py DATA model.fcbm [--avx2] [--fastest]
 
 DATA holds ag_news/ and imdb/, each with train.jsonl.gz and test.jsonl.gz. fastcbm is timed as a
 command, from file to file, start-up included. The peers get token ids in equal-length batches, at
@@ -23,6 +23,8 @@ import numpy as np
 import fastcbm
 from fastcbm.architecture import cut_windows
 from fastcbm.benchmarks.timing import race, seconds_per_call
+from fastcbm.branches.network.familiarity import MEANS
+from fastcbm.branches.network.quantised import dequantised
 from fastcbm.config import ReadSettings
 from fastcbm.records.reader import read_labelled
 from fastcbm.text.batch import Batch
@@ -54,7 +56,9 @@ def best_peers(
     from fastcbm.nn.network import Network
 
     branch = classifier.model.branches["network"]
-    network = Network.from_weights(branch.config, branch.weights)
+    weights = dequantised(branch.weights)
+    weights.pop(MEANS, None)
+    network = Network.from_weights(branch.config, weights)
     dense = DenseNetwork(*network).eval().requires_grad_(False)
     best: dict[str, tuple[float, Entry]] = {}
     for batches in shapes:
@@ -62,7 +66,7 @@ def best_peers(
         packed = Batch(last.ravel().astype(np.int32), np.arange(len(last) + 1) * last.shape[1])
         expected = classifier.engine.scorers["network"].logits(packed)
         for name, run in peer_runtimes.runners(
-            dense, batches, options.threads, folder, options.avx2
+            dense, batches, options.threads, folder, options.avx2, options.fastest
         ):
             error = np.abs(run([last, last]) - expected).mean()
             trial = (
@@ -121,7 +125,7 @@ def corpus_race(
             partial(subprocess.run, [*command, precision], check=True, capture_output=True),
             len(tokens.ids),
         )
-        for precision in options.precisions
+        for precision in (["auto"] if options.fastest else ["fp32", "auto"])
     }
     title = f"{name}: {len(tokens):,} texts, {len(tokens.ids):,} tokens; peers at length {length}"
     report(title, ours, best_peers(classifier, shapes, options, folder))
@@ -151,7 +155,7 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--avx2", action="store_true", help="hold every runtime to AVX2")
-    parser.add_argument("--precisions", nargs="+", default=["fp32", "auto"])
+    parser.add_argument("--fastest", action="store_true", help="time only auto and OpenVINO int8")
     parser.add_argument("--races", nargs="+", default=[*BATCH_SIZES, "single"])
     options = parser.parse_args()
     if options.avx2:

@@ -1,6 +1,6 @@
 """Times the training steps of fastcbm beside PyTorch's, on the same model and real texts.
 
-    python bench/training.py DATA
+    python bench/training.py DATA [--cases ag_news:64]
 
 DATA holds ag_news/ and imdb/. fastcbm runs the steps of `train --recipe plain`. PyTorch gets bf16
 autocast, fused AdamW, sparse embedding updates and equal-length batches with no mask. Each runs in
@@ -42,7 +42,7 @@ from fastcbm.text.batch import Indices
 from fastcbm.training.reading import TrainingData
 from fastcbm.training.run import train
 
-CASES = [("ag_news", 32), ("ag_news", 64), ("imdb", 8), ("imdb", 32)]
+CASES = ["ag_news:32", "ag_news:64", "imdb:8", "imdb:32"]
 ROUNDS, ROUND_SECONDS = 3, 3.0
 
 
@@ -154,11 +154,12 @@ def main() -> None:
     )
     parser.add_argument("data", type=Path)
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--cases", nargs="+", default=CASES, metavar="SET:BATCH")
     options = parser.parse_args()
     print("| Set | Batch | fastcbm tokens/s | PyTorch tokens/s | Ratio | fastcbm MB | PyTorch MB |")
     print("|---" * 7 + "|")
-    for name, size in CASES:
-        figures = race(options.data / name / "train.jsonl.gz", size, options.threads)
+    for name, size in (case.split(":") for case in options.cases):
+        figures = race(options.data / name / "train.jsonl.gz", int(size), options.threads)
         print(f"| {name} | {size} | {figures} |", flush=True)
 
 
