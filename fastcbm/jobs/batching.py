@@ -6,9 +6,9 @@ from fastcbm.jobs.inputs import Inputs
 from fastcbm.jobs.job import Job
 from fastcbm.records.formats import BY_EXTENSION, extension_of
 
-NGRAM_BATCH_BYTES, CASCADE_BATCH_BYTES = 2 << 20, 1 << 19
-# Each thread holds some 13 MB of the largest batches, and writing could not keep more threads busy.
-_MOST_NGRAM_THREADS = 32
+NGRAM_BATCH_BYTES, CASCADE_BATCH_BYTES = 4 << 20, 1 << 19
+# Each thread holds some 15 MB of the largest batches, and one writer keeps few more threads busy.
+_MOST_THREADS, _MOST_PARQUET_THREADS = 24, 12
 _BYTES_TIMES_OUTPUTS = 1 << 24  # A text may be a few bytes, and still has a score for every class.
 # From these formats to those, no record becomes a Python object. Many a .json holds JSON Lines.
 _AS_BYTES = ({"jsonl", "json", None}, {"jsonl", "json"}), ({"parquet"}, {"parquet"})
@@ -34,7 +34,9 @@ def batch_bytes(engines: Engines, job: Job, inputs: Inputs, format: OutputFormat
     return min(sizes)
 
 
-def most_threads(engines: Engines, batch_bytes: int) -> int | None:
-    """Return how many threads may each hold batches of `batch_bytes`, or None for any number."""
-    usual = max(CASCADE_BATCH_BYTES, *(engine.batch_bytes for engine in engines.values()))
-    return _MOST_NGRAM_THREADS if batch_bytes > usual else None
+def thread_count(engines: Engines, batch_bytes: int, format: OutputFormat) -> int:
+    """Return how many threads take batches of `batch_bytes`, for an output in this `format`."""
+    threads = max(engine.threads for engine in engines.values())
+    if batch_bytes <= max(CASCADE_BATCH_BYTES, *(one.batch_bytes for one in engines.values())):
+        return threads
+    return min(threads, _MOST_PARQUET_THREADS if format == "parquet" else _MOST_THREADS)

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import xxhash
 
 from fastcbm.errors import FastcbmError, InputError
-from fastcbm.jobs.batching import most_threads
+from fastcbm.jobs.batching import thread_count
 from fastcbm.jobs.engines import Engines, stream
 from fastcbm.jobs.inputs import Inputs
 from fastcbm.jobs.job import Job
@@ -72,7 +72,7 @@ class Run:
         """Write the rest of the output. After a failure, keep what is worth resuming."""
         began, is_new = time.monotonic(), self._checkpoint.position is None
         try:
-            threads = max(engine.threads for engine in engines.values())
+            threads = thread_count(engines, self._checkpoint.batch_bytes, self._sink.format)
             return self._finish(self._stream(engines, threads, inputs, progress), threads)
         except BaseException as error:
             brief = is_new and time.monotonic() - began < WORTH_KEEPING_SECONDS
@@ -117,8 +117,7 @@ class Run:
             for records in islice(read_source(inputs.first, replace(request, lenient=True)), 1):
                 self._outputs[0].write(writer.begin(records.rows))
         committed, has_refreshed = time.monotonic(), False
-        limit = most_threads(engines, start.batch_bytes)
-        with closing(stream(engines, self._score, batches(), limit)) as scored:
+        with closing(stream(engines, self._score, batches(), threads)) as scored:
             for index, records, answers, assumed, encoded in scored:
                 if not encoded or assumed != state:
                     encoded = self._encode(records, answers, state)
@@ -152,6 +151,8 @@ class Run:
         """Do in any thread all that can be done before the earlier batches are written."""
         records, encoded = item[1](), None
         answers = self._sink.answers(engines, records)
+        if not self._job.render:  # Many batches may wait for their turn, and need no texts then.
+            records = replace(records, values=[], text_parts=(), texts=())
         if (state := self._steady_state) is not None:
             with suppress(InputError):  # It is raised in its turn, if the state was the right one.
                 encoded = self._encode(records, answers, state)

@@ -130,7 +130,7 @@ class Sink:
         )
 
     def _encode(self, writer: Writer, records: Records, added: Added, places: Indices) -> Data:
-        if len(places) == len(records.texts) and not self._job.render:
+        if len(places) == len(records.numbers) and not self._job.render:
             return writer.encode(records.rows, added)
         chosen = {name: take_values(values, places) for name, values in added.items()}
         if self._job.render:

@@ -20,7 +20,7 @@ from fastcbm.records.formats.parquet.reader import ArrowRows
 from fastcbm.records.writer import Added, Data, Writer, lone_surrogate
 
 ROW_GROUP_BYTES = 32 << 20
-_MOST_THREADS = 6  # Each holds a row group, and what it makes of it.
+_MOST_THREADS = 5  # Each holds a row group, and what it makes of it.
 # These copies of the input's schema would hide the new columns from the programs that read them.
 _STALE_SCHEMAS = (b"org.apache.spark.sql.parquet.row.metadata", b"parquet.avro.schema")
 _TOGETHER = ({"integer", "float"}, {"integer", "huge integer"})
@@ -136,14 +136,12 @@ class ParquetWriter(Writer):
         for name, values in added.items():
             array = _added_array(name, values, pa.infer_type([self.examples[name]]))
             batch = batch.append_column(name, array)
-        sink = pa.BufferOutputStream()
         try:
-            with pa.ipc.new_stream(sink, batch.schema) as stream:
-                stream.write_batch(batch)
+            data = _drafted(batch)
         except pa.ArrowInvalid as error:
             raise InputError(f"a field is nested too deep ({error}). Write JSONL") from None
         self.state.update(schema=base64.b64encode(schema.serialize()).decode(), kinds=kinds)
-        return memoryview(sink.getvalue())
+        return data
 
     def convert(self, draft: IO[bytes], file: IO[bytes], scratch: Path, threads: int) -> None:
         schema = self._schema() or pa.schema([])
@@ -151,12 +149,26 @@ class ParquetWriter(Writer):
         schema = schema.with_metadata({k: v for k, v in metadata if k not in _STALE_SCHEMAS})
         for name, example in self.examples.items():
             schema = schema.append(pa.field(name, pa.infer_type([example])))
+        pa.default_memory_pool().release_unused()  # The threads that freed it have ended.
         parts = (_as_file(tables, schema) for tables in _row_groups(draft))
         try:
             with closing(chained_ahead(parts, min(threads, _MOST_THREADS), room=1)) as files:
                 join_files(files, file)
         except pa.ArrowException as error:
             raise InputError(f"Parquet cannot hold these records: {error} Write JSONL.") from None
+
+
+def _drafted(batch: pa.RecordBatch) -> memoryview:
+    """Return a `batch` as an Arrow stream. It is measured first, so that no buffer has to grow."""
+
+    def write(sink: pa.NativeFile) -> pa.NativeFile:
+        with pa.ipc.new_stream(sink, batch.schema) as stream:
+            stream.write_batch(batch)
+        return sink
+
+    buffer = pa.allocate_buffer(write(pa.MockOutputStream()).size())
+    write(pa.FixedSizeBufferWriter(buffer))
+    return memoryview(buffer)
 
 
 def _row_groups(draft: IO[bytes]) -> Iterator[list[pa.Table]]:
