@@ -9,7 +9,7 @@ import typer
 from fastcbm.config import AnswerSettings, RunSettings, Shard
 from fastcbm.errors import InputError
 from fastcbm.jobs.classify import classify_files
-from fastcbm.jobs.engines import load_models, settings_for
+from fastcbm.jobs.engines import load_models
 from fastcbm.jobs.job import Job
 from fastcbm.records.files import STANDARD_STREAM, check_not_input
 from fastcbm.runtime.engine import Engine
@@ -82,8 +82,7 @@ def classify(
     for path in job.outputs:
         check_not_input(path, paths)
     models = load_models(paths)
-    check_running(running, max(models.values(), key=lambda one: one.is_dense))
-    settings = settings_for(models, running)
+    check_running(running, models.values())
     with Display(output) as display:
         if ray:
             from fastcbm.jobs.cluster import classify_on_ray
@@ -93,7 +92,7 @@ def classify(
                 models, running, job, display, resume=resume, overwrite=overwrite
             )
         else:
-            engines = {name: Engine(one, settings[name]) for name, one in models.items()}
+            engines = {name: Engine(one, running) for name, one in models.items()}
             tally = classify_files(engines, job, display, resume=resume, overwrite=overwrite)
             first, *others = engines.values()
             on_gpu = any(engine.on_gpu for engine in engines.values())
@@ -102,4 +101,4 @@ def classify(
             how += f" on {'the GPU' if on_gpu else counted(first.threads, 'thread')}"
     classified = counted(tally.read - display.records_before, "record")
     say(f"Classified {classified} in {display.seconds:.1f} s ({display.rate(tally.read)}), {how}.")
-    say_tally(tally, job, models, settings)
+    say_tally(tally, job, models, running)

@@ -13,9 +13,7 @@ MOST_LABELS = 10
 _SHOWN = {"min": "least", "p10": "10%", "p50": "median", "p90": "90%", "max": "most"}
 
 
-def say_tally(
-    tally: Tally, job: Job, models: Mapping[str, Model], running: Mapping[str, RunSettings]
-) -> None:
+def say_tally(tally: Tally, job: Job, models: Mapping[str, Model], running: RunSettings) -> None:
     """Account for every record of a `job`, and then for what each of its `models` made of them."""
     where = f", which are in {job.rejects}" if tally.rejected else ""
     say(
@@ -34,7 +32,7 @@ def say_tally(
             lines += [
                 f"{counts.abstained:,} scored under {settings.abstain_below} and got no label."
             ]
-        if running[name].fast or running[name].network_share is not None:
+        if running.cascades and model.cascade:
             lines += [sent_on(counts.by_network, counts.scored)]
         if settings.top_share:
             value = f"{name}:{counts.threshold}" if name else counts.threshold

@@ -55,7 +55,7 @@ def evaluate(
         check_writable(report, overwrite, with_contents([*files, model]), streams=False)
         check_apart(report, rejects)
     engine = Engine(load_model(model), running)
-    check_running(running, engine.model)
+    check_running(running, [engine.model])
     if target_precision is not None:
         labels.check_precision(target_precision)
         if not engine.model.labels:

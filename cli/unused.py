@@ -80,8 +80,11 @@ def say_no_network(settings: Iterable[str]) -> None:
         say(f"`{setting}` has no effect on an ngram model, which has no network.")
 
 
-def check_running(running: RunSettings, model: Model) -> None:
-    """Name what only a network can do, for a model that has none."""
-    if not model.is_dense:
+def check_running(running: RunSettings, models: Collection[Model]) -> None:
+    """Name the settings that none of the `models` can heed."""
+    dial = ["fast" if running.fast else "network_share"] * running.cascades
+    if not any(model.is_dense for model in models):
         say_no_network(['device="cuda"'] * (running.device == "cuda"))
-        say_no_network(["precision"] * (running.precision not in ("auto", "fp32")))
+        say_no_network(["precision"] * (running.precision not in ("auto", "fp32")) + dial)
+    elif dial and not any(model.cascade for model in models):
+        say(f"`{dial[0]}` has no effect on this model, whose network takes every text.")

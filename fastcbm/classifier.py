@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fastcbm.branches import branches_of
 from fastcbm.branches.network.branch import NetworkBranch
 from fastcbm.branches.network.encoder import SHIPPED_NAME
 from fastcbm.columns import examples, items, matrix_width, text_batches, weighted
@@ -141,9 +140,6 @@ class Classifier(Estimator, _Parameters):
             if saved.exists():
                 raise InputError(f"{saved} exists. Remove it, or give `save_labels` another file.")
             check_table(saved, overwrite=False)
-        cascades = running.fast or running.network_share is not None
-        if cascades:
-            _check_cascade(settings, "fast" if running.fast else "network_share")
         if not (valid is None or (isinstance(valid, tuple | list) and len(valid) == 2)):
             raise InputError("`valid` must be a pair: (texts, labels).")
         rows: Iterable[Example] | None = None if labels is None else examples(texts, labels)
@@ -162,8 +158,6 @@ class Classifier(Estimator, _Parameters):
         data, progress = TrainingData(rows, held_out, others, save_labels=saved), Warner()
         self._adopt(train(data, settings, running, progress), matrix_width(labels))
         self.overview_ = progress.classes
-        if cascades:  # The data or `init` may have decided the task or the architecture.
-            self.engine  # noqa: B018
         return self
 
     def predict(self, X: Column | None = None, *, texts: Column | None = None) -> NDArray[Any]:
@@ -393,14 +387,6 @@ def _texts(X: Column | None, texts: Column | None) -> Column:
     if (texts := _either("`X` or `texts`", X, texts)) is None:
         raise InputError("texts must be a list or one column, not None.")
     return texts
-
-
-def _check_cascade(settings: TrainSettings, name: str) -> None:
-    """Refuse before training a setting that the trained model could not run with."""
-    if settings.arch and len(branches_of(settings.arch)) < 2:
-        raise InputError(f'`{name}` needs both branches, which `arch="{settings.arch}"` lacks.')
-    if settings.task not in ("auto", "classification"):
-        raise InputError(f'`{name}` serves classification, not `task="{settings.task}"`.')
 
 
 class _Loader(Protocol[Keywords]):

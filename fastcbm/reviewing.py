@@ -6,6 +6,7 @@ from typing import Any
 from fastcbm.columns import examples, items
 from fastcbm.config import RunSettings, TaskChoice, TrainSettings
 from fastcbm.data.class_list import read_classes
+from fastcbm.errors import import_extra
 from fastcbm.progress import Warner
 from fastcbm.records.labels import Target
 from fastcbm.records.texts import clean_text
@@ -43,6 +44,7 @@ def review(
         The most useful comes first. Each has the text's `index` from 0, the `reason`, and the
         suggested `label` and its `score`. In regression, the score is the suggested number.
     """
+    import_extra("torch", "", "review")
     from fastcbm.evaluation.review import review_rows
 
     task, threads = TrainSettings(task=task).task, RunSettings(threads=threads).thread_count

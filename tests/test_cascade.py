@@ -13,7 +13,6 @@ from fastcbm.config import SIZES
 from fastcbm.data.objective import Objective
 from fastcbm.data.split import Fold, Split
 from fastcbm.data.targets import Classes
-from fastcbm.errors import InputError
 from fastcbm.evaluation.metrics import evaluate
 from fastcbm.probabilities import softmax
 from fastcbm.text.batch import Batch
@@ -97,20 +96,14 @@ def test_validation_rows_that_were_trained_on_fit_nothing(tiny):
     assert model.cascade.safe_share == 1
 
 
-@pytest.mark.parametrize(
-    ("settings", "labels", "message"),
-    [
-        ({"task": "regression"}, [1, 2] * 4, "task is regression"),
-        ({}, [["a"], ["b"]] * 4, "task is multi-label"),
-        ({"arch": "cbm"}, [1, 2] * 4, "this model is cbm"),
-        ({"arch": "ngram"}, [1, 2] * 4, "this model is ngram"),
-    ],
-)
-def test_a_model_that_the_cascade_does_not_serve_says_so(tiny, settings, labels, message):
-    classifier = fastcbm.Classifier(**tiny | settings).fit(list("abcdefgh"), labels)
-    classifier.fast = True
-    with pytest.raises(InputError, match=message):
-        classifier.predict(["a"])
+@pytest.mark.parametrize("arch", ["cbm", "ngram"])
+@pytest.mark.parametrize("dial", [{"fast": True}, {"network_share": 0}])
+def test_a_model_with_one_branch_answers_as_it_always_does(tiny, arch, dial):
+    texts = list("abcdefgh")
+    classifier = fastcbm.Classifier(**tiny | dial, arch=arch).fit(texts, [1, 2] * 4)
+    chances = classifier.predict_proba(texts)
+    classifier.set_params(fast=False, network_share=None)
+    assert classifier.predict_proba(texts).tobytes() == chances.tobytes()
 
 
 def test_the_blend_finds_the_scales_that_made_the_labels(model_path):

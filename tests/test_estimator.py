@@ -248,19 +248,6 @@ def test_metadata_is_routed_on_request():
 
 
 @pytest.mark.parametrize(
-    "settings",
-    [
-        {"arch": "ngram", "fast": True},
-        {"arch": "cnn", "network_share": 0.5},
-        {"task": "regression", "fast": True},
-    ],
-)
-def test_a_speed_setting_that_the_model_could_not_use_fails_at_fit(settings):
-    with pytest.raises(InputError, match=r"`fast`|`network_share`"):
-        Classifier(**settings).fit(TEXTS, NUMBERS)
-
-
-@pytest.mark.parametrize(
     ("labels", "classes"),
     [
         (["['cat']", "['dog']", "['cat' 'dog']"], ["cat", "dog"]),

@@ -18,7 +18,7 @@ from synthetic import COLOURS, keyword_texts, write
 
 import fastcbm
 from fastcbm.errors import InputError
-from fastcbm.evaluation import areas
+from fastcbm.evaluation import areas, metrics
 from fastcbm.evaluation.metrics import evaluate, in_batches
 
 
@@ -185,3 +185,13 @@ def test_a_label_that_all_records_have_or_the_model_lacks_has_no_areas(model_pat
     result = evaluate(engine, [(["the app has a bug", "hello"], ["bug", "greeting"])])
     found = {row.label: row.roc_auc for row in result.labels.by_label()}
     assert (found["bug"], found["greeting"], result.figures["roc_auc"]) == (1, None, 1)
+
+
+def test_spearman_s_correlation_is_scipy_s_where_values_tie():
+    from scipy.stats import spearmanr
+
+    rng = np.random.default_rng(0)
+    true = rng.integers(5, size=300).astype(float)
+    predicted = (true + rng.normal(size=300)).round(1)
+    found = metrics._regression(predicted, true)["spearman"]
+    assert found == pytest.approx(spearmanr(predicted, true).statistic)

@@ -3,13 +3,14 @@
 import mmap
 import os
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 from files import load
 
-from fastcbm import cores
-from fastcbm.errors import missing_library
+from fastcbm import cores, review
+from fastcbm.errors import FastcbmError, missing_library
 from fastcbm.example import EXAMPLE_PATH
 
 LIGHT = """Name: fastcbm
@@ -63,3 +64,20 @@ def test_a_model_is_trained_and_used_without_linux_s_calls(command, monkeypatch,
     written = Path("out.jsonl").stat().st_mtime_ns
     command(f"classify {EXAMPLE_PATH} -o out.jsonl --resume")
     assert (len(load("out.jsonl")), Path("out.jsonl").stat().st_mtime_ns) == (270, written)
+
+
+@pytest.mark.parametrize(
+    ("library", "package"),
+    [("pyarrow", "fastcbm.records.formats.parquet"), ("matplotlib", "fastcbm.evaluation.report")],
+)
+def test_python_callers_are_told_which_library_is_missing(monkeypatch, library, package):
+    monkeypatch.delitem(sys.modules, package, raising=False)
+    monkeypatch.setitem(sys.modules, library, None)
+    with pytest.raises(FastcbmError, match=f"needs {library}"):
+        import_module(package)
+
+
+def test_review_says_that_it_needs_torch(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(FastcbmError, match="review needs torch"):
+        review(["a"])

@@ -198,7 +198,10 @@ def test_fast_is_for_the_models_that_have_a_cascade(command, model_path):
     words = f"classify {save('in.jsonl', ROWS[1:9])} --network-share 1 -m colour.fcbm"
     said = command(f"{words} -m {model_path}").err
     assert ("model: The network took 8" in said, "colour: The network" in said) == (True, False)
-    assert "need both branches" in command(f"{words} -m tags.fcbm", 2).err
+    assert "no effect" not in said
+    printed = command(f"{words} -m tags.fcbm")
+    assert "--network-share has no effect on an ngram model" in printed.err
+    assert printed.out == command("classify in.jsonl -m colour.fcbm -m tags.fcbm").out
 
 
 @pytest.mark.parametrize("model", ["colour", "quality", "tags"])
@@ -253,8 +256,15 @@ def test_refreshing_leaves_the_text_and_the_user_s_fields(command):
     assert command(words, 2).err.rstrip().endswith("other names with --prefix.")
 
 
+def test_overwrite_drops_no_field_where_there_is_nothing_to_refresh(command):
+    save("in.jsonl", [{"text": "red", "predicted_label": "mine"}])
+    printed = command("classify in.jsonl -m quality.fcbm --overwrite")
+    assert list(json.loads(printed.out)) == ["text", "predicted_label", "predicted_score"]
+    assert "Replacing" not in printed.err
+
+
 def test_a_step_of_ray_data_takes_a_threshold_and_refreshes():
-    table = pa.table({"predicted_label": ["a", "b"], "text": ["red", "blue"]})
+    table = pa.table({"predicted_label": ["a"], "predicted_score": [1], "text": ["red"]})
     step = BatchClassifier("quality.fcbm", answers=AnswerSettings(threshold=-9), overwrite=True)
     for batch in (
         table,

@@ -62,6 +62,11 @@ class RunSettings(Settings):
             raise InputError("`fast` chooses the network's share. Give it or `network_share`.")
 
     @property
+    def cascades(self) -> bool:
+        """Whether a text may be answered by less than the whole model."""
+        return self.fast or self.network_share is not None
+
+    @property
     def cache_bytes(self) -> int:
         """The size of the first layer's cache."""
         return (self.cache_megabytes or max(192, 24 * self.thread_count)) << 20

@@ -142,10 +142,14 @@ def _place(batch: Labelled, before: int, kept: list[int], row: int) -> str:
 
 
 def _regression(predicted: NDArray[np.float64], true: NDArray[np.float64]) -> dict[str, float]:
-    from scipy.stats import spearmanr
-
     ranked = np.ptp(predicted) > 0 and np.ptp(true) > 0
     return {
         "rmse": float(np.sqrt(np.mean((predicted - true) ** 2))),
-        "spearman": float(spearmanr(predicted, true).statistic) if ranked else 0.0,
+        "spearman": float(np.corrcoef(_ranks(predicted), _ranks(true))[0, 1]) if ranked else 0.0,
     }
+
+
+def _ranks(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Rank the `values`. Equal ones share the mean of their ranks."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - (counts - 1) / 2)[places]

@@ -61,7 +61,9 @@ class BatchClassifier:
 
         is_arrow = isinstance(batch, pa.Table)
         names = batch.column_names if is_arrow else list(batch.keys())
-        columns, old = [], set(self._predictions.old_fields if self._overwrite else ())
+        columns, old = [], set[str]()
+        if self._overwrite and not self._predictions.examples.keys().isdisjoint(names):
+            old = {*self._predictions.examples, *self._predictions.stale_fields}
         for name in self._named or self._usual_fields(names):
             if not (field := find(name, names, nested=True)):
                 raise InputError(missing("The batch", "column", name, names, "text_field"))

@@ -1,14 +1,14 @@
 """Sizes a job's batches, so that the Python around each one is a small share of its time."""
 
 from fastcbm.config import OutputFormat
-from fastcbm.jobs.engines import Engines
+from fastcbm.jobs.engines import Engines, most_threads
 from fastcbm.jobs.inputs import Inputs
 from fastcbm.jobs.job import Job
 from fastcbm.records.formats import BY_EXTENSION, extension_of
 
 NGRAM_BATCH_BYTES, CASCADE_BATCH_BYTES = 4 << 20, 1 << 19
 # Each thread holds some 15 MB of the largest batches, and one writer keeps few more threads busy.
-_MOST_THREADS, _MOST_PARQUET_THREADS = 24, 12
+_MOST_THREADS, _MOST_PARQUET_THREADS, _MOST_WAITING = 24, 12, 4
 _BYTES_TIMES_OUTPUTS = 1 << 24  # A text may be a few bytes, and still has a score for every class.
 # From these formats to those, no record becomes a Python object. Many a .json holds JSON Lines.
 _AS_BYTES = ({"jsonl", "json", None}, {"jsonl", "json"}), ({"parquet"}, {"parquet"})
@@ -34,9 +34,10 @@ def batch_bytes(engines: Engines, job: Job, inputs: Inputs, format: OutputFormat
     return min(sizes)
 
 
-def thread_count(engines: Engines, batch_bytes: int, format: OutputFormat) -> int:
-    """Return how many threads take batches of `batch_bytes`, for an output in this `format`."""
-    threads = max(engine.threads for engine in engines.values())
+def threads_for(engines: Engines, batch_bytes: int, format: OutputFormat) -> tuple[int, int]:
+    """Return how many threads take batches of `batch_bytes`, and how many more batches may wait."""
+    threads = most_threads(engines)
     if batch_bytes <= max(CASCADE_BATCH_BYTES, *(one.batch_bytes for one in engines.values())):
-        return threads
-    return min(threads, _MOST_PARQUET_THREADS if format == "parquet" else _MOST_THREADS)
+        return threads, threads
+    threads = min(threads, _MOST_PARQUET_THREADS if format == "parquet" else _MOST_THREADS)
+    return threads, min(threads, _MOST_WAITING)

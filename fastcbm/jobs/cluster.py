@@ -16,7 +16,7 @@ from typing import Any
 from fastcbm.config import DeviceChoice, RunSettings
 from fastcbm.errors import FastcbmError, InputError, import_extra
 from fastcbm.jobs.classify import classify_inputs
-from fastcbm.jobs.engines import by_name, settings_for
+from fastcbm.jobs.engines import by_name
 from fastcbm.jobs.inputs import Inputs, find_model_inputs
 from fastcbm.jobs.job import Job
 from fastcbm.jobs.parts import PartFolder, Plan, count_attempt
@@ -136,7 +136,7 @@ def classify_on_ray(
         Whether existing files, an unfinished run and the records' old predictions may be replaced.
     """
     models, on_gpu = by_name(model), running.device == "cuda"
-    settings = settings_for(models, running)
+    settings = dict.fromkeys(models, running)
     paths = [path.absolute() if path.exists() else path for path in job.inputs]
     job, inputs = find_model_inputs(replace(job, inputs=paths), models, progress)
     if inputs.piped:

@@ -1,13 +1,12 @@
-"""Runs a job's models, of which there may be several, over one stream of batches."""
+"""Names a job's models, of which there may be several."""
 
-import copy
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fastcbm.config import Precision, RunSettings
+from fastcbm.config import Precision
 from fastcbm.errors import InputError
-from fastcbm.runtime.engine import Engine, cascade_threshold
+from fastcbm.runtime.engine import Engine
 from fastcbm.runtime.model import Model
 from fastcbm.runtime.model_file import load_model
 
@@ -35,21 +34,6 @@ def load_models(paths: Sequence[Path]) -> dict[str, Model]:
     return {name: load_model(path) for name, path in zip(names, paths, strict=True)}
 
 
-def settings_for(models: Mapping[str, Model], running: RunSettings) -> dict[str, RunSettings]:
-    """Return each model's settings. `fast` is for those that can heed it, and one must."""
-    chosen, refusals = {}, []
-    for name, model in models.items():
-        try:
-            cascade_threshold(model, running)
-            chosen[name] = running
-        except InputError as error:
-            refusals.append(error)
-            chosen[name] = replace(running, fast=False, network_share=None)
-    if len(refusals) == len(models):
-        raise refusals[0]
-    return chosen
-
-
 def models_of(engines: Engines) -> dict[str, Model]:
     """Return the model of each of the `engines`."""
     return {name: engine.model for name, engine in engines.items()}
@@ -65,19 +49,6 @@ def in_precisions(engines: Engines, precisions: Sequence[Precision]) -> dict[str
     }
 
 
-def stream[Item, Result](
-    engines: Engines,
-    work: Callable[[Engines, Item], Result],
-    items: Iterable[Item],
-    most_threads: int | None = None,
-) -> Generator[Result]:
-    """Yield `work(engines, item)` for each of the `items`, as `Engine.stream` does for one."""
-    leader = copy.copy(max(engines.values(), key=lambda engine: engine.on_gpu))
-    leader.threads = min(leader.threads, most_threads or leader.threads)
-    singles = {}
-    for name, engine in engines.items():
-        singles[name] = engine.with_scorers(lambda scorer: scorer.on_one_thread())
-        singles[name].threads = 1
-    return leader.stream(
-        lambda used, item: work(engines if used is leader else singles, item), items
-    )
+def most_threads(engines: Engines) -> int:
+    """Return the number of threads that the `engines` may use."""
+    return max(engine.threads for engine in engines.values())

@@ -124,15 +124,13 @@ class Predictions:
         return f"(it has: {', '.join(self._keys[:30])}{', ...' * (len(self._keys) > 30)})"
 
     @property
-    def old_fields(self) -> list[str]:
-        """List the fields of an earlier run that these answers take the place of.
+    def stale_fields(self) -> list[str]:
+        """List the fields that would be stale, once these answers have replaced an earlier run's.
 
-        Under the usual prefix, an answer that is not made again would be stale. Under another,
-        such a field may be the user's.
+        Under another prefix than the usual one, such a field may be the user's.
         """
         names = [*_ANSWER_FIELDS, *(f"score_{key}" for key in self._keys)]
-        is_usual = self._settings.prefix == USUAL_PREFIX
-        return [*self.examples, *(USUAL_PREFIX + name for name in names if is_usual)]
+        return [USUAL_PREFIX + name for name in names if self._settings.prefix == USUAL_PREFIX]
 
     def _examples(self, model: Model) -> dict[str, Any]:
         settings = self._settings

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 import xxhash
 
 from fastcbm.errors import FastcbmError, InputError
-from fastcbm.jobs.batching import thread_count
-from fastcbm.jobs.engines import Engines, stream
+from fastcbm.jobs.batching import threads_for
+from fastcbm.jobs.engines import Engines, most_threads
 from fastcbm.jobs.inputs import Inputs
 from fastcbm.jobs.job import Job
 from fastcbm.jobs.journal import Checkpoint, Journal
@@ -31,6 +31,7 @@ from fastcbm.records.files import is_stream
 from fastcbm.records.output import Output
 from fastcbm.records.reader import read_pending, read_source
 from fastcbm.records.writer import Writer
+from fastcbm.runtime.engine import stream
 
 COMMIT_SECONDS = 0.5
 # A run that fails sooner than this on its input leaves nothing behind to resume or to clear away.
@@ -72,8 +73,7 @@ class Run:
         """Write the rest of the output. After a failure, keep what is worth resuming."""
         began, is_new = time.monotonic(), self._checkpoint.position is None
         try:
-            threads = thread_count(engines, self._checkpoint.batch_bytes, self._sink.format)
-            return self._finish(self._stream(engines, threads, inputs, progress), threads)
+            return self._finish(self._stream(engines, inputs, progress), most_threads(engines))
         except BaseException as error:
             brief = is_new and time.monotonic() - began < WORTH_KEEPING_SECONDS
             resumable = self._journal and self._checkpoint.position is not None
@@ -95,9 +95,10 @@ class Run:
                 progress.note(f"Stopped. {kept} to the same command.")
             raise
 
-    def _stream(self, engines: Engines, threads: int, inputs: Inputs, progress: Progress) -> Writer:
+    def _stream(self, engines: Engines, inputs: Inputs, progress: Progress) -> Writer:
         """Write the remaining batches, and return the writer as they leave it."""
         job, start, sources = self._job, self._checkpoint, inputs.sources
+        threads, waiting = threads_for(engines, start.batch_bytes, self._sink.format)
         request = self._sink.request(start.batch_bytes, threads, start.overwrite)
         sizes = [source.length for source in sources]
         before = [0, *accumulate(sizes)]
@@ -117,7 +118,7 @@ class Run:
             for records in islice(read_source(inputs.first, replace(request, lenient=True)), 1):
                 self._outputs[0].write(writer.begin(records.rows))
         committed, has_refreshed = time.monotonic(), False
-        with closing(stream(engines, self._score, batches(), threads)) as scored:
+        with closing(stream(engines, self._score, batches(), threads, waiting)) as scored:
             for index, records, answers, assumed, encoded in scored:
                 if not encoded or assumed != state:
                     encoded = self._encode(records, answers, state)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,9 +92,13 @@ class Sink:
             return any(find(text, [name], nested=True) for text in texts)
 
         if refresh:
-            old = {name for one in self.predictions.values() for name in one.old_fields}
-            replaced = tuple(name for name in sorted(old) if not is_text(name))
-            request = replace(request, reserved=tuple(filter(is_text, new)), replaced=replaced)
+            stale = {name for one in self.predictions.values() for name in one.stale_fields}
+            request = replace(
+                request,
+                reserved=tuple(filter(is_text, new)),
+                replaced=tuple(filterfalse(is_text, new)),
+                stale=tuple(filterfalse(is_text, sorted(stale))),
+            )
         could_replace = not any(map(is_text, new))
         return replace(request, could_replace=could_replace, threads=threads, packed=True)
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastcbm.config.answers import Threshold
-from fastcbm.jobs.engines import Engines, models_of, stream
+from fastcbm.jobs.engines import Engines, models_of, most_threads
 from fastcbm.jobs.inputs import Inputs
 from fastcbm.jobs.job import Job
 from fastcbm.jobs.sampling import Sample
@@ -19,6 +19,7 @@ from fastcbm.progress import Progress
 from fastcbm.records import BATCH_BYTES
 from fastcbm.records.batch import Pending
 from fastcbm.runtime.cut import tie_breakers
+from fastcbm.runtime.engine import stream
 
 # With so many of a sample over the threshold, the share that is kept is off by 1.5% of itself.
 SAMPLED_ABOVE, FEWEST_SAMPLED, MOST_SAMPLED = 4000, 20_000, 1_000_000
@@ -64,6 +65,7 @@ def _scored(
     inputs: Inputs,
     progress: Progress,
 ) -> dict[str, _Columns]:
+    """Score the `sample` on each of the `engines`."""
 
     def score(engines: Engines, item: tuple[Pending, float, float]) -> tuple[list[_Columns], float]:
         pending, weight, done = item
@@ -76,7 +78,7 @@ def _scored(
         return columns, done
 
     parts = [[np.zeros((3, 0))] * len(engines)]
-    with closing(stream(engines, score, sample.batches())) as scored:
+    with closing(stream(engines, score, sample.batches(), most_threads(engines))) as scored:
         for columns, done in scored:
             if columns[0].size:
                 parts.append(columns)

@@ -85,6 +85,8 @@ class Request:
     """This says whether rows get the names that a file's metadata has for its class numbers."""
     replaced: tuple[str, ...] = ()
     """These fields are taken out of the rows, since the output has new values for them."""
+    stale: tuple[str, ...] = ()
+    """These fields are taken out too, of a batch that has one of those that are `replaced`."""
     could_replace: bool = False
     """This says whether `overwrite=True` would have the reserved fields replaced."""
     threads: int = 1

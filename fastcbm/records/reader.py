@@ -140,7 +140,7 @@ def _parsed(batch: Records | Pending, request: Request) -> Records:
     if records.rejects and not request.lenient:
         raise records.error(records.rejects[0])
     if request.replaced and (rows := records.rows.without(request.replaced)) is not records.rows:
-        records.rows, records.is_refreshed = rows, True
+        records.rows, records.is_refreshed = rows.without(request.stale), True
     return records
 
 

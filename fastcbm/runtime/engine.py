@@ -1,17 +1,17 @@
 """Scores texts with a model."""
 
 import copy
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Self, TypeVar
+from itertools import islice
+from typing import Self
 
 import numpy as np
 
 from fastcbm import cpu, gpu
 from fastcbm.branches.base import NO_TOKENS, Outputs, Scorer
 from fastcbm.config import DeviceChoice, Precision, RunSettings
-from fastcbm.errors import InputError
 from fastcbm.records.packed import take_texts
 from fastcbm.runtime.cascade import Cascade
 from fastcbm.runtime.model import Model
@@ -21,9 +21,6 @@ from fastcbm.runtime.workers import map_in_order
 GPU_WORKERS = 4  # So many overlap tokenising, copies and kernels. Each holds a batch on the GPU.
 
 _BYTES_TIMES_OUTPUTS = 1 << 25
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def resolve_precision(model: Model, settings: RunSettings, on_gpu: bool = False) -> Precision:
@@ -36,13 +33,8 @@ def resolve_precision(model: Model, settings: RunSettings, on_gpu: bool = False)
 
 def cascade_threshold(model: Model, settings: RunSettings) -> float | None:
     """Return the margin under which a text gets the whole model, or None if every text does."""
-    if not settings.fast and settings.network_share is None:
+    if not model.cascade or not settings.cascades:
         return None
-    if model.cascade is None:
-        reason = f"need both branches, as cbm+ngram has, and this model is {model.arch}"
-        if model.task != "classification":
-            reason = f"serve classification, and this model's task is {model.task}"
-        raise InputError(f"`fast` and `network_share` {reason}. Leave them out.")
     share = settings.network_share
     return model.cascade.threshold(model.cascade.safe_share if share is None else share)
 
@@ -87,6 +79,12 @@ class Engine:
         other.scorers = {name: change(scorer) for name, scorer in self.scorers.items()}
         return other
 
+    def on_one_thread(self) -> Self:
+        """Return an engine with the same weights and cache, for callers that bring threads."""
+        single = self.with_scorers(lambda scorer: scorer.on_one_thread())
+        single.threads = 1
+        return single
+
     @property
     def on_cpu(self) -> "Engine":
         if self.on_gpu and not self._on_cpu:
@@ -121,18 +119,24 @@ class Engine:
             scores.logits[sent], scores.has_tokens[sent] = whole.logits, whole.has_tokens
         return scores
 
-    def stream(
-        self, work: Callable[[Self, Item], Result], items: Iterable[Item]
-    ) -> Generator[Result]:
-        """Yield `work(engine, item)` for each of the `items`, in order.
 
-        All threads share the first item, so that its result comes soon. Then each takes items of
-        its own: none waits for another, or for the Python that reads and writes.
-        """
-        items = iter(items)
-        for first in items:
-            yield work(self, first)
-            if self.threads > 1 or self.on_gpu:
-                single = self.with_scorers(lambda scorer: scorer.on_one_thread())
-                single.threads, workers = 1, GPU_WORKERS if self.on_gpu else self.threads
-                yield from map_in_order(partial(work, single), items, workers)
+def stream[Item, Result](
+    engines: Mapping[str, Engine],
+    work: Callable[[Mapping[str, Engine], Item], Result],
+    items: Iterator[Item],
+    threads: int,
+    waiting: int | None = None,
+) -> Generator[Result]:
+    """Yield `work(engines, item)` for each of the `items`, in order, on so many `threads`.
+
+    All threads share the first item, so that its result comes soon. Then each takes items of its
+    own: none waits for another, or for reading and writing. `waiting` is as in `map_in_order`.
+    """
+    on_gpu = any(engine.on_gpu for engine in engines.values())
+    is_parallel = threads > 1 or on_gpu
+    for item in islice(items, 1 if is_parallel else None):
+        yield work(engines, item)
+    if is_parallel:
+        singles = {name: engine.on_one_thread() for name, engine in engines.items()}
+        workers = GPU_WORKERS if on_gpu else threads
+        yield from map_in_order(partial(work, singles), items, workers, waiting)

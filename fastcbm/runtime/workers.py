@@ -7,11 +7,14 @@ from queue import SimpleQueue
 
 
 def map_in_order[Item, Result](
-    work: Callable[[Item], Result], items: Iterator[Item], workers: int
+    work: Callable[[Item], Result], items: Iterator[Item], workers: int, waiting: int | None = None
 ) -> Iterator[Result]:
-    """Map on threads. Another reads the items, so a slow pipe holds back no finished result."""
+    """Map on threads. Another reads the items, so a slow pipe holds back no finished result.
+
+    Besides an item for each of the `workers`, so many may be `waiting`, or else as many again.
+    """
     pending: SimpleQueue[Future[Result] | BaseException | None] = SimpleQueue()
-    room, stopped = threading.Semaphore(2 * workers), threading.Event()
+    room, stopped = threading.Semaphore(workers + (waiting or workers)), threading.Event()
     pool = ThreadPoolExecutor(workers)
 
     def feed() -> None:

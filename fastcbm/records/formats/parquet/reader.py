@@ -35,8 +35,8 @@ from fastcbm.records.packed import PackedTexts, Places
 from fastcbm.records.streams import Stream
 
 _FIRST_ROWS, _MOST_ROWS_AT_ONCE, _SMALL_DICTIONARY = 16, 512, 256
-# Decoding is under a third of the cheapest run, and each thread holds what it has decoded.
-_THREADS_PER_DECODER, _MOST_DECODERS, _AHEAD_BYTES = 3, 4, 32 << 20
+# Decoding is under a quarter of the cheapest run, and each thread holds what it has decoded.
+_THREADS_PER_DECODER, _MOST_DECODERS, _AHEAD_BYTES = 4, 3, 32 << 20
 _TEXT_TYPES = pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary()
 
 

@@ -20,7 +20,7 @@ from fastcbm.records.formats.parquet.reader import ArrowRows
 from fastcbm.records.writer import Added, Data, Writer, lone_surrogate
 
 ROW_GROUP_BYTES = 32 << 20
-_MOST_THREADS = 5  # Each holds a row group, and what it makes of it.
+_MOST_THREADS = 4  # Each holds a row group, and what it makes of it.
 # These copies of the input's schema would hide the new columns from the programs that read them.
 _STALE_SCHEMAS = (b"org.apache.spark.sql.parquet.row.metadata", b"parquet.avro.schema")
 _TOGETHER = ({"integer", "float"}, {"integer", "huge integer"})
