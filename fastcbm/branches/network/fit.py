@@ -57,6 +57,10 @@ def fit_network(job: FitJob) -> Fitted:
         weights = _with_svm(space, weights, split.train) if is_svm else weights
     else:
         weights = trained[0]
+    if job.objective.task == "regression" and epochs:
+        # The last steps can shift every output alike, which calibration would never see.
+        drift = (space.outputs(weights, split.valid).values - held_out.outputs.values).mean(axis=0)
+        weights = weights | {"output_bias": weights["output_bias"] - drift / job.objective.spread}
     branch = space.branch(
         space.with_means(with_scaled_head(weights, scale), split.train, stored=True)
     )
