@@ -61,14 +61,15 @@ def contenders(name: str, options: argparse.Namespace) -> dict[str, Run]:
     training, runs = read(options.data / name / "train.jsonl.gz"), {}
     (folder := options.folder / name).mkdir(parents=True, exist_ok=True)
     if options.cheapest:
-        title, model = "--network-share 0", folder / "paper.fcbm"
+        titles, model = ["whole model", "--fast", "--network-share 0"], folder / "paper.fcbm"
         if not model.exists():  # This has the same n-grams, and trains in seconds.
-            title, model = "--arch ngram", folder / "ngram.fcbm"
+            titles, model = ["--arch ngram"], folder / "ngram.fcbm"
         if not model.exists():
             fastcbm.Classifier(arch="ngram").fit(*training).save(model)
-        peers = dial_peers.fasttext_peers(*training, folder)
-        runs[f"fastcbm: {title}"] = partial(by_command, model, SETTINGS.get(title, []))
-        return runs | {title: partial(by_peer, predict) for title, predict in peers}
+        for title in titles:
+            runs[f"fastcbm: {title}"] = partial(by_command, model, SETTINGS.get(title, []))
+        title, predict = next(dial_peers.fasttext_peers(*training, folder))
+        return runs | {title: partial(by_peer, predict)}
     for size, prefix in ("paper", "fastcbm"), ("small", "fastcbm small"):
         if not (model := folder / f"{size}.fcbm").exists():
             fastcbm.Classifier(size=size).fit(*training).save(model)
@@ -124,7 +125,9 @@ def main() -> None:
     parser.add_argument("sets", nargs="+")
     parser.add_argument("--plot", type=Path)
     parser.add_argument("--train-only", action="store_true", help="for a machine that is busy")
-    parser.add_argument("--cheapest", action="store_true", help="only n-grams beside fastText")
+    parser.add_argument(
+        "--cheapest", action="store_true", help="only beside fastText, training no network"
+    )
     options, results = parser.parse_args(), {}
     for name in options.sets:
         runs = contenders(name, options)

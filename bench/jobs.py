@@ -1,8 +1,10 @@
 """Measures what files and jobs cost around the model.
 
     python bench/jobs.py DATA model.fcbm formats threads serial memory kills ray
+    python bench/jobs.py DATA stars.fcbm top
 
-The records are copies of ag_news's test split, and for `serial` of web_pages' too.
+The records are copies of ag_news's test split, and for `serial` of web_pages' too. `top` takes
+amazon_full's, and a model of their stars, which it trains if the file is not there.
 """
 
 import argparse
@@ -11,6 +13,7 @@ import filecmp
 import gzip
 import os
 import random
+import resource
 import subprocess
 import sys
 import tempfile
@@ -22,6 +25,7 @@ from functools import partial
 from itertools import cycle, product
 from pathlib import Path
 
+from fastcbm import Classifier
 from fastcbm.benchmarks.timing import race
 from fastcbm.config import RunSettings
 from fastcbm.jobs import Job, classify_files
@@ -34,7 +38,8 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from files import load, save
 
 FORMATS = ["jsonl", "jsonl.gz", "jsonl.zst", "json", "csv", "tsv", "parquet", "txt", "xlsx"]
-SERIAL_BYTES, SERIAL_THREADS = 800 << 20, 24
+SERIAL_BYTES, SERIAL_THREADS = 400 << 20, 24
+STARS = ["very negative", "negative", "neutral", "positive", "very positive"]
 
 
 class Sampler(Progress):
@@ -82,12 +87,12 @@ class Bench:
         arguments = "-m", "fastcbm", "classify", source, "-m", self.model, *options
         return [sys.executable, *map(str, arguments)]
 
-    def run(self, source: str, *options: object) -> float:
-        """Run the command, and return its peak of memory in MB."""
+    def run(self, source: str, *options: object) -> resource.struct_rusage:
+        """Run the command, and return what it used."""
         process = subprocess.Popen(self.command(source, *options), stderr=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
         assert status == 0
-        return usage.ru_maxrss / 1024
+        return usage
 
     def formats(self) -> None:
         """A run whose scores are all remembered does everything but score."""
@@ -162,13 +167,35 @@ class Bench:
             cells = " | ".join(f"{share:.1%}" for share in stages)
             print(f"| {name}, {format} | {1e6 * seconds:.2f} | {cells} | {cores:.0f} |", flush=True)
 
+    def top(self) -> None:
+        """Compare a regression's `--keep-top 10% --fast` with scoring all, by CPU time."""
+        if not self.model.exists():
+            rows = load(self._data / "amazon_full" / "train.jsonl.gz")
+            random.Random(0).shuffle(rows)
+            texts, stars = zip(
+                *((r["text"], 1 + STARS.index(r["label"])) for r in rows[:3000]), strict=True
+            )
+            Classifier(task="regression").fit(texts, stars).save(self.model)
+        data = gzip.decompress((self._data / "amazon_full" / "test.jsonl.gz").read_bytes())
+        seconds = {}
+        for name, copies, options in ("all", 2, []), ("top", 15, ["--keep-top", "10%", "--fast"]):
+            Path("in.jsonl").write_bytes(data * copies)
+            usage = self.run("in.jsonl", "-o", f"{name}.jsonl", "--threads", 1, *options)
+            seconds[name] = (usage.ru_utime + usage.ru_stime) / copies
+        ranked = sorted(load("all.jsonl"), key=lambda row: -row["predicted_score"])
+        best = {row["text"] for row in ranked[: len(ranked) // 10]}
+        kept = {row["text"] for row in load("top.jsonl")}
+        print(f"{seconds['all'] / seconds['top']:.1f}x as fast.", end=" ")
+        print(f"It keeps {len(kept) / len(best) / 10:.1%} of the records,", end=" ")
+        print(f"with {len(best & kept) / len(best):.1%} of the whole model's best tenth.")
+
     def memory(self) -> None:
         """Measure without the network, whose cache is bounded and which would take an hour."""
         for records in 100_000, 10_000_000:
-            peak = self.run(
+            usage = self.run(
                 self.corpus(records), "-o", "out.jsonl.zst", "--overwrite", "--network-share", 0
             )
-            print(f"{records:,} records: {peak:.0f} MB", flush=True)
+            print(f"{records:,} records: {usage.ru_maxrss / 1024:.0f} MB", flush=True)
 
     def kills(self) -> None:
         source, rng, kills, runs = self.corpus(1_000_000), random.Random(0), 0, 0
@@ -215,7 +242,9 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("model", type=Path)
     parser.add_argument(
-        "cases", nargs="+", choices=["formats", "threads", "serial", "memory", "kills", "ray"]
+        "cases",
+        nargs="+",
+        choices=["formats", "threads", "serial", "top", "memory", "kills", "ray"],
     )
     options = parser.parse_args()
     bench = Bench(options.data, options.model)

@@ -33,7 +33,7 @@ def say_tally(tally: Tally, job: Job, models: Mapping[str, Model], running: RunS
                 f"{counts.abstained:,} scored under {settings.abstain_below} and got no label."
             ]
         if running.cascades and model.cascade:
-            lines += [sent_on(counts.by_network, counts.scored)]
+            lines += [sent_on(counts.by_network, counts.by_convolutions, counts.scored)]
         if settings.top_share:
             value = f"{name}:{counts.threshold}" if name else counts.threshold
             lines += [f"To cut here again, give `threshold={value!r}` in place of `keep_top`."]

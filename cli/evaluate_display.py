@@ -41,8 +41,10 @@ def print_figures(result: Metrics, engine: Engine, target: float | None) -> None
         for name, value in result.figures.items()
     ]
     print_table([("Records", f"{result.records:,}"), *figures, ("Scored in", engine.precision)])
-    if engine.threshold is not None:
-        say(sent_on(result.by_network, result.records - result.without_text))
+    if engine.stages:
+        say(
+            sent_on(result.by_network, result.by_convolutions, result.records - result.without_text)
+        )
     if result.trained_on:
         say(
             f"About {result.trained_on:,} of the {counted(result.records, 'record')} are among the "

@@ -41,9 +41,11 @@ def say_rejected(count: int, path: Path | None) -> None:
         say(f"Rejected {counted(count, 'record')}: see {path}.")
 
 
-def sent_on(sent: int, texts: int) -> str:
-    """Return a sentence on how many of the `texts` were `sent` to the network."""
-    return f"The network took {sent:,} of {counted(texts, 'text')} ({sent / max(1, texts):.1%})."
+def sent_on(sent: int, by_convolutions: int, texts: int) -> str:
+    """Say how many of the `texts` were `sent` to the network, and answered `by_convolutions`."""
+    middle = f" Its convolutions alone answered {by_convolutions:,}." * bool(by_convolutions)
+    share = sent / max(1, texts)
+    return f"The network took {sent:,} of {counted(texts, 'text')} ({share:.1%}).{middle}"
 
 
 def print_table(

@@ -8,6 +8,7 @@ from fastcbm.config import RunSettings
 from fastcbm.config.sizes import size_text
 from fastcbm.progress import ClassOverview
 from fastcbm.records.labels import label_name
+from fastcbm.runtime.cascade import Cascade
 from fastcbm.runtime.engine import resolve_precision
 from fastcbm.runtime.model import Model, TrainingRecord
 
@@ -63,10 +64,18 @@ def summarise(model: Model, path: Path, seconds: float) -> None:
         few = "no labelled text" if record.valid_score is None else "few texts"
         rows.append(("Scores", f"roughly calibrated, as {few} could be held out"))
     if model.cascade:
-        share = model.cascade.safe_share
-        reason = ", as validation could not show that fewer would do" * (share == 1)
-        rows.append(("With --fast", f"the network takes {share:.0%} of the texts{reason}"))
+        rows.append(("With --fast", _with_fast(model.cascade)))
     print_table([*rows, ("Time", f"{seconds:,.0f} s")], stderr=True)
+
+
+def _with_fast(cascade: Cascade) -> str:
+    share, middle = cascade.safe_share, cascade.middle
+    said = f"the network takes {share:.0%} of the texts"
+    if middle and middle.threshold is not None:
+        return f"{said}, and its Bi-LSTM {middle.share:.0%}"
+    if cascade.intervals and cascade.blend.task == "regression":
+        return f"{said}, or with a filter those near its cut"
+    return said + ", as validation could not show that fewer would do" * (share == 1)
 
 
 def _texts(record: TrainingRecord) -> str:

@@ -53,15 +53,18 @@ def cut_windows(texts: Batch, limit: int) -> tuple[Batch, NDArray[np.int64]]:
 
 
 def branches[Array, Tokens, States](
-    layers: Layers[Array, Tokens, States], tokens: Tokens
+    layers: Layers[Array, Tokens, States], tokens: Tokens, with_conv: bool = True
 ) -> tuple[Array | None, Array | None]:
-    """Return each window's features: those that are maxima over time, and those that are means."""
+    """Return each window's features: those that are maxima over time, and those that are means.
+
+    A caller that has the maxima of the convolutions beside the Bi-LSTM can do without `with_conv`.
+    """
     config = layers.config
     if config.conv_pooling == "attention":
         return None, layers.conv_attention(tokens)
     if config.recurrent == "serial":
         return layers.conv_over(layers.lstm(tokens)), None
-    peaks = layers.conv(tokens) if config.conv_windows else None
+    peaks = layers.conv(tokens) if config.conv_windows and with_conv else None
     if config.recurrent == "none":
         return peaks, None
     states = layers.lstm(tokens)
@@ -91,18 +94,19 @@ def window_shares(windows: Batch, owners: NDArray[np.int64]) -> NDArray[np.float
 
 
 def pooled[Array, Tokens, States](
-    layers: Layers[Array, Tokens, States], texts: Batch
+    layers: Layers[Array, Tokens, States], texts: Batch, with_conv: bool = True
 ) -> tuple[Array | None, Array | None]:
     """Return what `branches` does, for whole texts of any length."""
     limit = layers.config.window_tokens
     if len(texts.ids) <= limit:
-        return branches(layers, layers.embed(texts))
+        return branches(layers, layers.embed(texts), with_conv)
 
     windows, owners = cut_windows(texts, limit)
     runs = windows.runs(layers.run_tokens, len(windows))
+    of_runs = (branches(layers, layers.embed(run), with_conv) for run in runs)
     peaks, means = (
         None if parts[0] is None else layers.concatenate(parts)
-        for parts in zip(*(branches(layers, layers.embed(run)) for run in runs), strict=True)
+        for parts in zip(*of_runs, strict=True)
     )
     if len(windows) == len(texts):
         return peaks, means

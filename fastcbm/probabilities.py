@@ -9,7 +9,7 @@ from fastcbm.config import Task
 from fastcbm.text.batch import Floats
 
 
-def to_logits(probabilities: list[float]) -> Floats:
+def to_logits(probabilities: list[float] | NDArray[np.float64]) -> Floats:
     """Return the log odds of the `probabilities`, which are finite even for 0 and 1."""
     inside = np.clip(probabilities, 1e-9, 1 - 1e-9)
     return np.log(inside / (1 - inside)).astype(np.float32)

@@ -43,7 +43,7 @@ class RunSettings(Settings):
         flag=False,
     )
     fast: bool = option(
-        False, "Let the n-gram branch alone answer the texts that it is sure of.", common=True
+        False, "Let the model's cheap parts answer the texts that they are sure of.", common=True
     )
     network_share: float | None = option(
         None,

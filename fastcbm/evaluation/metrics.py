@@ -47,8 +47,8 @@ class Metrics:
         The numbers of records with a label and without one. The latter are left out.
     without_text : int
         The number of records that got the training set's priors, as in `predict`.
-    by_network : int
-        The number of records that went through the network.
+    by_network, by_convolutions : int
+        How many records went to the network, and how many of those its convolutions answered.
     trained_on : int
         An estimate of how many records the model was trained on. A few go unnoticed.
     unseen_labels : Counter[str]
@@ -62,6 +62,7 @@ class Metrics:
     without_label: int = 0
     without_text: int = 0
     by_network: int = 0
+    by_convolutions: int = 0
     trained_on: int = 0
     unseen_labels: Counter[str] = field(default_factory=Counter)
     labels: LabelTally | None = None
@@ -111,6 +112,7 @@ def evaluate(
             metrics.without_label += len(all_texts) - len(texts)
             metrics.without_text += len(texts) - int(scores.has_tokens.sum())
             metrics.by_network += scores.by_network
+            metrics.by_convolutions += scores.by_convolutions
             sample = sample_of(sample, model.rules.digests(texts, engine.threads))
             batch = truth.judge(texts, targets, scores, place)
             if watch:

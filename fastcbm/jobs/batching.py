@@ -25,9 +25,9 @@ def batch_bytes(engines: Engines, job: Job, inputs: Inputs, format: OutputFormat
     for engine in engines.values():
         size = 0
         if as_bytes and not (inputs.piped or job.answers.explain):
-            if not engine.model.is_dense or engine.threshold == 0:
+            if not engine.model.is_dense or (engine.stages and engine.settings.network_share == 0):
                 size = NGRAM_BATCH_BYTES
-            elif engine.threshold is not None:
+            elif engine.stages:
                 size = CASCADE_BATCH_BYTES
         bounded = min(size, _BYTES_TIMES_OUTPUTS // len(engine.model.priors))
         sizes.append(max(engine.batch_bytes, bounded))

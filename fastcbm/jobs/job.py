@@ -10,9 +10,9 @@ import xxhash
 from fastcbm import __version__
 from fastcbm.config import AnswerSettings, OutputFormat, ReadSettings, RunSettings, Shard
 from fastcbm.records.writer import Added
-from fastcbm.runtime.engine import cascade_threshold
 from fastcbm.runtime.model import Model
 from fastcbm.runtime.model_file import model_checksum
+from fastcbm.runtime.stages import stages_of
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Job:
         """
         options: list[Any] = [asdict(self.reading), asdict(self.answers), self.output_format]
         options += [self.raw_cells, self.shard]
-        options += [cascade_threshold(model, running[name]) for name, model in models.items()]
+        options += [stages_of(model, running[name]) for name, model in models.items()]
         facts_by_name = {
             "model": [(name, model_checksum(model)) for name, model in models.items()],
             "input": files,

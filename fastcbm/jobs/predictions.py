@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Sequence
+from functools import partial
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -147,7 +148,8 @@ class Predictions:
     def answers(self, engine: Engine, texts: Sequence[str]) -> Answers:
         """Score the `texts` on the `engine`, and return their fields."""
         settings = self._settings
-        scores = explained(engine, texts) if settings.explain else engine.score(texts)
+        score = partial(explained, engine) if settings.explain else engine.score
+        scores = score(texts, self.cut)
         values, has_text = scores.written_values(), scores.has_tokens
         by_task = {"classification": self._one, "multi-label": self._several}
         columns, given = by_task.get(self._task, self._number)(scores, values)
@@ -199,6 +201,7 @@ class Predictions:
             without_text=len(has_text) - scored,
             abstained=int(np.count_nonzero(has_text & given.abstains)),
             by_network=answers.scores.by_network,
+            by_convolutions=answers.scores.by_convolutions,
             labels=labels,
             kept_labels=labels if kept.all() else self._counted(given.labels[kept[given.rows]]),
             scores=Spread.of(given.scores),

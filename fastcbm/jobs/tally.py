@@ -84,8 +84,8 @@ class ModelTally:
         Records with no text to score.
     abstained : int
         Records whose score was too low for a label.
-    by_network : int
-        Scored records that went through the network.
+    by_network, by_convolutions : int
+        Scored records that went to the network, and those of them that its convolutions answered.
     labels, kept_labels : dict[str, int]
         How many records were given each label, of all and of those that passed the filters.
     scores : Spread
@@ -98,6 +98,7 @@ class ModelTally:
     without_text: int = 0
     abstained: int = 0
     by_network: int = 0
+    by_convolutions: int = 0
     labels: dict[str, int] = field(default_factory=dict)
     kept_labels: dict[str, int] = field(default_factory=dict)
     scores: Spread = field(default_factory=Spread)
@@ -109,6 +110,7 @@ class ModelTally:
             self.without_text + other.without_text,
             self.abstained + other.abstained,
             self.by_network + other.by_network,
+            self.by_convolutions + other.by_convolutions,
             _sum(self.labels, other.labels),
             _sum(self.kept_labels, other.kept_labels),
             self.scores + other.scores,

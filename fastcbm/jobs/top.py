@@ -4,6 +4,7 @@ It comes from a sample of the whole input, so shards, Ray and resumed runs need 
 """
 
 import math
+from collections.abc import Mapping
 from contextlib import closing
 
 import numpy as np
@@ -18,7 +19,7 @@ from fastcbm.jobs.sink import Sink
 from fastcbm.progress import Progress
 from fastcbm.records import BATCH_BYTES
 from fastcbm.records.batch import Pending
-from fastcbm.runtime.cut import tie_breakers
+from fastcbm.runtime.cut import Cut, tie_breakers
 from fastcbm.runtime.engine import stream
 
 # With so many of a sample over the threshold, the share that is kept is off by 1.5% of itself.
@@ -46,7 +47,18 @@ def find_thresholds(
     # A fault that would stop the run at its first record should not wait for the sample.
     request = sink.request(BATCH_BYTES, 1, refresh)
     sample = Sample(inputs, request, records, most_bytes)
-    scored = _scored(ranking, sink, sample, inputs, progress)
+    cuts = {name: cut for name in shares if (cut := sink.predictions[name].cut)}
+    # A cascade has to know about where the cut is, and its first stage alone can tell.
+    errors = {
+        name: intervals
+        for name, engine in ranking.items()
+        if (intervals := engine.stages and engine.stages[0].intervals)
+    }
+    if quick := {name: ranking[name].at_share(0) for name in errors}:
+        for name, columns in _scored(quick, cuts, sample, inputs, progress).items():
+            rough = threshold_for(shares[name], columns, 0).score
+            cuts[name] = cuts[name].for_ranking(ranking[name].model, rough, errors[name])
+    scored = _scored(ranking, cuts, sample, inputs, progress)
     found = {}
     for name, share in shares.items():
         tolerance = 0 if sample.is_everything else _TOLERATED_TIES
@@ -60,20 +72,20 @@ def find_thresholds(
 
 def _scored(
     engines: Engines,
-    sink: Sink,
+    cuts: Mapping[str, Cut],
     sample: Sample,
     inputs: Inputs,
     progress: Progress,
 ) -> dict[str, _Columns]:
-    """Score the `sample` on each of the `engines`."""
+    """Score the `sample` on each of the `engines`, by its one of the `cuts`."""
 
     def score(engines: Engines, item: tuple[Pending, float, float]) -> tuple[list[_Columns], float]:
         pending, weight, done = item
         records, columns = pending(), []
         for name, engine in engines.items():
-            texts, cut = inputs.texts_for(name, records), sink.predictions[name].cut
-            assert cut
-            scores, breakers = cut.scores_of(engine.score(texts)), tie_breakers(engine.model, texts)
+            texts, cut = inputs.texts_for(name, records), cuts[name]
+            scores = cut.scores_of(engine.score(texts, cut))
+            breakers = tie_breakers(engine.model, texts)
             columns.append(np.array([scores, breakers, np.full(len(texts), weight)]))
         return columns, done
 

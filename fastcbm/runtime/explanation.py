@@ -5,48 +5,60 @@ from dataclasses import replace
 from itertools import chain, pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastcbm import _C
+from fastcbm.branches.base import Scorer
+from fastcbm.branches.network.branch import NetworkBranch
 from fastcbm.probabilities import softmax
+from fastcbm.runtime.cut import Cut
 from fastcbm.runtime.engine import Engine
-from fastcbm.runtime.scores import Scores
+from fastcbm.runtime.scores import FIRST, MIDDLE, WHOLE, Scores
 from fastcbm.text.batch import Floats
 
 _CHARACTERS_AT_ONCE = 1 << 18  # Until it is explained, a token holds 1 KB.
 
 
-def explained(engine: Engine, texts: Sequence[str]) -> Scores:
-    """Score the `texts` with an `engine`, and return the scores with their `spans` filled in."""
+def explained(engine: Engine, texts: Sequence[str], cut: Cut | None = None) -> Scores:
+    """Return `engine.score(texts, cut)`, with the `spans` filled in."""
     engine = engine.on_cpu
     if sum(map(len, texts)) + 64 * len(texts) <= _CHARACTERS_AT_ONCE or not engine.model.is_dense:
-        return _explained(engine, tuple(texts))
+        return _explained(engine, tuple(texts), cut)
     ends = np.cumsum(np.fromiter(map(len, texts), np.int64, len(texts)) + 64)
     cuts = np.flatnonzero(np.diff(ends // _CHARACTERS_AT_ONCE)) + 1
     parts = [
-        _explained(engine, tuple(texts[start:end]))
+        _explained(engine, tuple(texts[start:end]), cut)
         for start, end in pairwise([0, *cuts.tolist(), len(texts)])
     ]
     return replace(
         parts[0],
         logits=np.concatenate([part.logits for part in parts]),
         has_tokens=np.concatenate([part.has_tokens for part in parts]),
-        sent=np.concatenate([part.sent for part in parts]),
+        stages=np.concatenate([part.stages for part in parts]),
         spans=list(chain.from_iterable(part.spans or [] for part in parts)),
     )
 
 
-def _explained(engine: Engine, texts: tuple[str, ...]) -> Scores:
+def _explained(engine: Engine, texts: tuple[str, ...], cut: Cut | None) -> Scores:
+    """Explain each text by the scorers of the stage that answered it, at their scales there."""
     model, engine = engine.model, engine.with_scorers(lambda scorer: scorer.for_attribution())
-    scores = engine.score(texts)
-    directions, parts = _directions(scores), []
-    # A text got the whole model, unless the cascade let its first branch answer alone.
-    whole = scores.sent | (engine.threshold is None)
-    alone = model.cascade.blend.scales if model.cascade else {}
-    for name, scorer in engine.scorers.items():
-        scales = np.where(whole, model.blend.scales[name], alone.get(name, 0))
-        if (scored := whole | (name in alone)).any():
-            along = directions * scales.astype(np.float32)[:, None]
-            parts.append(scorer.attribute(texts, along, scored))
+    scores = engine.score(texts, cut)
+    stages, directions, parts = scores.stages, _directions(scores), []
+    blends = {WHOLE: model.blend} | {at: stage.blend for at, stage in enumerate(engine.stages)}
+
+    def attribute(scorer: Scorer, name: str, answers: list[int], scored: NDArray[np.bool_]) -> None:
+        scales = np.zeros((len(texts), 1), np.float32)
+        for stage in blends.keys() & answers:
+            scales[stages == stage] = blends[stage].scales.get(name, 0)
+        if scales.any():
+            parts.append(scorer.attribute(texts, directions * scales, scored))
+
+    (cheapest, first), *others = engine.scorers.items()
+    attribute(first, cheapest, [FIRST, MIDDLE, WHOLE], np.ones(len(texts), bool))
+    for name, scorer in others:
+        attribute(scorer, name, [WHOLE], stages == WHOLE)
+    if engine.middle:
+        attribute(engine.middle, NetworkBranch.name, [MIDDLE], stages != FIRST)
     scores.spans = _C.top_spans(texts, parts, engine.threads) if parts else []
     return scores
 

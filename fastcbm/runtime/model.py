@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from fastcbm.branches.base import Branch
 from fastcbm.branches.epoch import Epoch, best_epoch
+from fastcbm.branches.network.branch import NetworkBranch
 from fastcbm.config import Arch, Head, Precision, Task
 from fastcbm.records.labels import Label
 from fastcbm.runtime.blend import Blend
@@ -102,6 +103,15 @@ class Model:
     def is_dense(self) -> bool:
         """Whether a branch has a precision, and can run on a GPU."""
         return any(branch.is_dense for branch in self.branches.values())
+
+    @property
+    def separable_network(self) -> NetworkBranch | None:
+        """The second of two branches, if it is a network whose convolutions can answer alone."""
+        _, *others = self.branches.values()
+        if len(others) == 1 and isinstance(network := others[0], NetworkBranch):
+            is_linear = "fuse_weight" in network.weights and not network.config.dense_units
+            return network if is_linear else None
+        return None
 
     def is_faithful(self, precision: Precision) -> bool:
         return precision == "fp32" or self.changed_labels.get(precision, 1) <= MOST_CHANGED_LABELS

@@ -7,8 +7,9 @@ import numpy as np
 from fastcbm.config import PRECISIONS, Head, Task
 from fastcbm.records.labels import label_name
 from fastcbm.runtime.blend import Blend
+from fastcbm.runtime.cascade import Cascade, Intervals
 from fastcbm.runtime.model import Model
-from fastcbm.tensor_file import require
+from fastcbm.tensor_file import check_tensor, require
 
 
 def _check_numbers(
@@ -39,12 +40,35 @@ def check_model(model: Model) -> None:
     require(all(isinstance(word, str) for word in stop_words), "bad stop_words")
     model.rules.splitter()
     _check_blend(model, model.blend, set(model.branches))
-    if cascade := model.cascade:
-        cheapest, *others = model.branches
-        require(bool(others) and model.task == "classification", "it can have no cascade")
-        _check_blend(model, cascade.blend, {cheapest})
-        _check_numbers("cascade", cascade.thresholds, max(2, len(cascade.thresholds)))
-        _check_numbers("cascade", [cascade.safe_share], 1, 0, 1)
+    if model.cascade:
+        _check_cascade(model, model.cascade)
+
+
+def _check_cascade(model: Model, cascade: Cascade) -> None:
+    cheapest, *others = model.branches
+    require(bool(others), "it can have no cascade")
+    _check_blend(model, cascade.blend, {cheapest})
+    _check_numbers("cascade", cascade.thresholds, max(2, len(cascade.thresholds)))
+    _check_numbers("cascade", [cascade.safe_share], 1, 0, 1)
+    if cascade.intervals is not None:
+        _check_intervals(cascade.intervals)
+    if (middle := cascade.middle) is not None:
+        if not (network := model.separable_network):
+            raise ValueError("it can have no middle stage")
+        outputs = len(model.priors)
+        width = network.config.conv_width + network.weights["embeddings"].shape[1]
+        check_tensor("middle_weight", middle.weight, "float32", (outputs, width))
+        _check_blend(model, middle.blend, set(model.branches))
+        check_tensor("middle_bias", middle.bias, "float32", (outputs,))
+        _check_numbers("middle", [middle.threshold or 0, middle.share], 2, 0)
+        _check_intervals(middle.intervals)
+
+
+def _check_intervals(intervals: Intervals) -> None:
+    require(isinstance(intervals, Intervals), "bad intervals")
+    _check_numbers("intervals", intervals.scores, count := max(1, len(intervals.scores)))
+    for side in intervals.below, intervals.above:
+        _check_numbers("intervals", side, count, 0)
 
 
 def _check_blend(model: Model, blend: Blend, branches: set[str]) -> None:

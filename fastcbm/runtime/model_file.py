@@ -14,7 +14,7 @@ from fastcbm.config import Arch, Cleaning
 from fastcbm.errors import InputError
 from fastcbm.presets import default_head
 from fastcbm.runtime.blend import Blend, Trust
-from fastcbm.runtime.cascade import Cascade
+from fastcbm.runtime.cascade import Cascade, Intervals, Middle
 from fastcbm.runtime.model import Model, TrainingRecord
 from fastcbm.runtime.model_checks import check_model
 from fastcbm.tensor_file import (
@@ -32,6 +32,7 @@ from fastcbm.text.tokenizer import TokenRules
 
 FORMAT_VERSION = 3
 _REMEDY = "Copy or train it again."
+_MIDDLE_TENSORS = "weight", "bias"
 
 
 def save_model(model: Model, path: str | os.PathLike[str], overwrite: bool = False) -> None:
@@ -64,10 +65,12 @@ def _contents(model: Model) -> tuple[Header, Weights]:
         "training": asdict(model.training),
         "changed_labels": model.changed_labels,
         "blend": asdict(model.blend),
-        "cascade": model.cascade and asdict(model.cascade),
+        "cascade": (cascade := model.cascade and asdict(model.cascade)),
     }
     bits = np.concatenate([np.zeros(0, bool), *model.trained_on.filters])
     tensors = {"sketch": np.packbits(bits)}
+    if cascade and cascade["middle"]:
+        tensors |= {f"middle_{name}": cascade["middle"].pop(name) for name in _MIDDLE_TENSORS}
     for branch in model.branches.values():
         entries, arrays = branch.stored()
         header |= entries
@@ -101,6 +104,17 @@ def _blend(entry: Header) -> Blend:
     return Blend(**entry, trust=Trust(**trust) if trust else None)
 
 
+def _cascade(entry: Header, tensors: Weights) -> Cascade:
+    if middle := entry.get("middle"):
+        layer = {name: tensors.pop(f"middle_{name}") for name in _MIDDLE_TENSORS}
+        parts = {"blend": _blend(middle["blend"]), "intervals": Intervals(**middle["intervals"])}
+        entry["middle"] = Middle(**middle | layer | parts)
+    if intervals := entry.get("intervals"):
+        entry["intervals"] = Intervals(**intervals)
+    entry["blend"] = _blend(entry["blend"])
+    return Cascade(**entry)
+
+
 def _model(header: Header, tensors: Weights) -> Model:
     arch, training, cascade = header["arch"], header["training"], header["cascade"]
     require(arch in get_args(Arch), "unknown arch")
@@ -120,7 +134,7 @@ def _model(header: Header, tensors: Weights) -> Model:
         blend=_blend(header["blend"]),
         training=TrainingRecord(**training | {"epochs": epochs}),
         trained_on=_sketch(header, tensors),
-        cascade=cascade and Cascade(**cascade | {"blend": _blend(cascade["blend"])}),
+        cascade=cascade and _cascade(cascade, tensors),
         thresholds=header["thresholds"],
         changed_labels=header["changed_labels"],
         offset=header.get("offset", 0),

@@ -12,6 +12,8 @@ from fastcbm.probabilities import to_answers, to_logits
 from fastcbm.runtime.model import Model
 from fastcbm.text.batch import Floats, Indices
 
+FIRST, MIDDLE, WHOLE = range(3)
+
 
 def prior_logits(model: Model) -> Floats:
     """Return the logits that the `model` gives to a text with no tokens."""
@@ -40,14 +42,26 @@ class Scores:
     logits: Floats
     """[texts, outputs]. For a text with no tokens they stand for the model's priors."""
     has_tokens: NDArray[np.bool_]
-    sent: NDArray[np.bool_]
-    """Which texts went to the network."""
+    stages: NDArray[np.int8]
+    """Which of `FIRST`, `MIDDLE` and `WHOLE` answered each text."""
     spans: list[list[Span]] | None = None
     """What drove each answer, where that was asked."""
 
     @property
     def by_network(self) -> int:
-        return int(np.count_nonzero(self.sent & self.has_tokens))
+        return self._count(self.stages != FIRST) if self.model.is_dense else 0
+
+    @property
+    def by_convolutions(self) -> int:
+        return self._count(self.stages == MIDDLE)
+
+    def _count(self, chosen: NDArray[np.bool_]) -> int:
+        return int(np.count_nonzero(chosen & self.has_tokens))
+
+    def put(self, places: Indices, others: "Scores") -> None:
+        """Replace the scores of the texts at some `places` by these `others`."""
+        self.logits[places], self.stages[places] = others.logits, others.stages
+        self.has_tokens[places] = others.has_tokens
 
     def values(self) -> NDArray[np.floating[Any]]:
         """Return probabilities, or in regression the predicted numbers."""

@@ -11,7 +11,7 @@ from fastcbm.branches.fitting import FitJob, Fitted
 from fastcbm.config import Head
 from fastcbm.data.objective import Objective
 from fastcbm.data.split import LEAST_TUNING_ROWS
-from fastcbm.data.validation import accuracy_gains, interval, metric_of, never_given, validate
+from fastcbm.data.validation import interval, metric_of, never_given, validate
 from fastcbm.runtime.blend import Blend
 from fastcbm.runtime.model import Model, TrainingRecord
 from fastcbm.training.calibration import fit_blend, fit_trust
@@ -82,12 +82,8 @@ def finished_model(
         thresholds=thresholds,
         offset=objective.offset,
     )
-    if several and objective.task == "classification":
-        first = next(iter(fitted))
-        places = split.unseen if len(split.unseen) else np.arange(len(split.valid))
-        gains = accuracy_gains(objective, split.valid[places])
-        cascade = fit_cascade(alone[first], outputs[first].take(places), logits[places], gains)
-        cascade = cascade if len(split.unseen) else replace(cascade, safe_share=1.0)
+    if several:
+        cascade = fit_cascade(model, job, next(iter(alone.values())), outputs)
         model = replace(model, cascade=cascade)
     if model.is_dense:
         changed = measure_changed_labels(model, job.corpus, split, job.threads)

@@ -79,7 +79,8 @@ class AttributingLayers(NativeLayers):
         self._runs: list[_Run | Batch] = []
         self._keeps = True
 
-    def features(self, texts: Batch) -> Floats:
+    def features(self, texts: Batch, peaks: Floats | None = None) -> Floats:
+        """Run the convolutions even if their `peaks` are known, to see which tokens win."""
         self._runs, self._keeps = [], len(texts.ids) <= KEPT_TOKENS
         peaks, means = self._pooled(texts)
         features = architecture.join(self, peaks, means)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
@@ -120,25 +121,39 @@ class NativeLayers:
         single._threads, single.run_tokens = 1, min(RUN_TOKENS_PER_THREAD, self.run_tokens)
         return single
 
+    def with_conv_head(self, weight: Floats, bias: Floats) -> Self:
+        """Return the convolutions alone, with this last layer. They share our cache."""
+        alone = copy.copy(self)
+        alone.config = replace(self.config, recurrent="none")
+        alone.weights = {name: one for name, one in self.weights.items() if "conv" in name}
+        alone.weights |= {"output_weight": weight, "output_bias": bias}
+        alone._linears = {"output": _C.Linear(cpu.kernels("fp32"), weight, bias, self._threads)}
+        alone._means = None
+        return alone
+
     def logits(self, texts: Batch) -> Floats:
         return self.output(self.features(texts))
 
     def outputs(self, texts: Batch) -> Outputs:
-        features = self.features(texts)
+        return self.outputs_of(self.features(texts))
+
+    def outputs_of(self, features: Floats) -> Outputs:
         if not self._means:
-            return Outputs(self.output(features), np.ones(len(texts), np.float32))
+            return Outputs(self.output(features), np.ones(len(features), np.float32))
         # Unlike BLAS's, our product of a row does not depend on the rows beside it.
-        products = np.empty((len(texts), len(self.weights[MEANS])), np.float32)
+        products = np.empty((len(features), len(self.weights[MEANS])), np.float32)
         self._means.apply(features, products, 1)
         lengths = np.sqrt(np.add.reduce(np.square(features), 1) + 1e-20)
         return Outputs(self.output(features), np.maximum.reduce(products, 1) / lengths)
 
-    def features(self, texts: Batch) -> Floats:
-        return architecture.join(self, *self._pooled(texts))
+    def features(self, texts: Batch, peaks: Floats | None = None) -> Floats:
+        """Return what the last layer reads. Any `peaks` are the convolutions' features."""
+        found, means = self._pooled(texts, with_conv=peaks is None)
+        return architecture.join(self, found if peaks is None else peaks, means)
 
-    def _pooled(self, texts: Batch) -> tuple[Floats | None, Floats | None]:
+    def _pooled(self, texts: Batch, with_conv: bool = True) -> tuple[Floats | None, Floats | None]:
         try:
-            return architecture.pooled(self, texts)
+            return architecture.pooled(self, texts, with_conv)
         finally:
             self._cache.release()
 

@@ -45,9 +45,13 @@ class NetworkScorer(Scorer):
 
             self.backend = GpuBackend(config, weights, precision)
         else:
-            layers = NativeLayers(config, weights, precision, self.threads, settings.cache_bytes)
-            self.backend, self._transposes = layers, cache(lambda: Transposes(layers))
+            self._run_on(
+                NativeLayers(config, weights, precision, self.threads, settings.cache_bytes)
+            )
         self.batch_bytes = self.backend.batch_bytes
+
+    def _run_on(self, layers: NativeLayers) -> None:
+        self.backend, self._transposes = layers, cache(lambda: Transposes(layers))
 
     def on_one_thread(self) -> Self:
         single = super().on_one_thread()
@@ -59,18 +63,37 @@ class NetworkScorer(Scorer):
 
     def score_tokens(self, tokens: Batch) -> Outputs:
         parts = list(map(self.backend.outputs, self._runs(tokens)))
-        outputs = parts[0] if len(parts) == 1 else Outputs.joined(parts)
-        np.maximum(outputs.familiarity, LEAST_FAMILIARITY, out=outputs.familiarity)
-        outputs.familiarity[tokens.lengths == 0] = NO_TOKENS
-        return outputs
+        return _marked(parts[0] if len(parts) == 1 else Outputs.joined(parts), tokens)
+
+    def with_conv_head(self, weight: Floats, bias: Floats) -> Self:
+        """Return a scorer of the convolutions alone, with this last layer. It needs the CPU."""
+        assert isinstance(self.backend, NativeLayers)
+        alone = copy.copy(self)
+        alone._run_on(self.backend.with_conv_head(weight, bias))
+        return alone
+
+    def score_with_features(
+        self, tokens: Batch, peaks: Floats | None = None
+    ) -> tuple[Outputs, Floats]:
+        """Score some `tokens` on the CPU, and return the `features` too. `peaks` are as there."""
+        assert isinstance(self.backend, NativeLayers)
+        features = self.features(tokens, peaks)
+        return _marked(self.backend.outputs_of(features), tokens), features
 
     def logits(self, texts: Batch) -> Floats:
         return self.score_tokens(texts).values
 
-    def features(self, texts: Batch) -> Floats:
-        """Return what the last layer reads. This works on the CPU only."""
+    def features(self, texts: Batch, peaks: Floats | None = None) -> Floats:
+        """Return what the last layer reads. This works on the CPU only.
+
+        Any `peaks` are the features that the convolutions alone gave for the same `texts`.
+        """
         assert isinstance(self.backend, NativeLayers)
-        return np.concatenate(list(map(self.backend.features, self._runs(texts))))
+        parts, done = [], 0
+        for run in self._runs(texts):
+            rows, done = slice(done, done + len(run)), done + len(run)
+            parts.append(self.backend.features(run, None if peaks is None else peaks[rows]))
+        return np.concatenate(parts)
 
     def _runs(self, texts: Batch) -> Iterator[Batch]:
         return texts.runs(self.backend.run_tokens, self.backend.run_texts)
@@ -82,9 +105,22 @@ class NetworkScorer(Scorer):
         return recording
 
     def attribute(
-        self, texts: tuple[str, ...], directions: Floats, scored: NDArray[np.bool_]
+        self,
+        texts: tuple[str, ...],
+        directions: Floats,
+        scored: NDArray[np.bool_],
+        more: Floats | float = 0,
     ) -> object:
+        """Do as `Scorer.attribute` says, and add `more` to the parts of the tokens."""
         assert isinstance(self.backend, AttributingLayers)
         lengths = np.zeros(len(texts), np.int64)
         parts, lengths[scored] = self.backend.attribution(directions[scored])
+        parts += more
         return self._tokenizer.weigh_words(texts, parts, offsets_of(lengths), self.threads)
+
+
+def _marked(outputs: Outputs, tokens: Batch) -> Outputs:
+    """Return the `outputs`, with a familiarity that tells which texts have no `tokens`."""
+    np.maximum(outputs.familiarity, LEAST_FAMILIARITY, out=outputs.familiarity)
+    outputs.familiarity[tokens.lengths == 0] = NO_TOKENS
+    return outputs

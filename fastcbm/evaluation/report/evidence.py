@@ -8,11 +8,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastcbm.branches.base import NO_TOKENS
 from fastcbm.evaluation.metrics import evaluate, in_batches
 from fastcbm.evaluation.truth import Judged
 from fastcbm.records.labels import Target
 from fastcbm.runtime.engine import Engine
 from fastcbm.runtime.model import Model
+from fastcbm.runtime.stages import margins
 
 MISTAKES = 40
 SAMPLE_TEXTS, SAMPLE_CHARACTERS = 10_000, 2 << 20
@@ -119,28 +121,37 @@ class Evidence:
 
     def dial(self, engine: Engine) -> list[DialPoint]:
         """Measure the `engine`'s accuracy and speed on the sample at several network shares."""
-        if not (cascade := self._model.cascade):
+        if not self._model.cascade or self._model.task != "classification":
             return []
         sample = sorted(self._sample, key=lambda item: item[0])
         texts, targets = zip(*(example for *_, example in sample), strict=True)
-        first = engine.scorers[cascade.branch].score(texts)
-        quick, whole = (_right(engine.at_share(share), texts, targets) for share in (0, 1))
+        (name, scorer), *_ = engine.scorers.items()
+        first = {name: scorer.score(texts)}
+        leads = margins(self._model, self._model.cascade.blend, first)
+        quick, whole = (_judged(engine.at_share(share), texts, targets)[0] for share in (0, 1))
         timed = texts[: 1 + np.cumsum(list(map(len, texts))).searchsorted(_TIMED_CHARACTERS)]
-        settings = {f"Network share {share}": share for share in SHARES}
         points, speeds = [], {}
-        for setting, share in (settings | {"Fast": cascade.safe_share}).items():
-            sent = cascade.sends(first, cascade.threshold(share))
-            accuracy = np.where(sent, whole, quick).mean()
+        for share in SHARES:
+            sent = leads < self._model.cascade.threshold(share)
+            sent &= first[name].familiarity != NO_TOKENS
             if (choice := sent[: len(timed)].tobytes()) not in speeds:  # Some send the same texts.
                 speeds[choice] = _speed(engine.at_share(share), timed)
-            points.append(DialPoint(setting, sent.mean(), accuracy, speeds[choice]))
+            accuracy = np.where(sent, whole, quick).mean()
+            points.append(
+                DialPoint(f"Network share {share}", sent.mean(), accuracy, speeds[choice])
+            )
+        right, count = _judged(fast := engine.at_share(None), texts, targets)
+        points.append(DialPoint("Fast", count / len(texts), right.mean(), _speed(fast, timed)))
         return sorted(points, key=lambda point: point.sent)
 
 
-def _right(engine: Engine, texts: Sequence[str], targets: Sequence[Target]) -> NDArray[np.bool_]:
+def _judged(
+    engine: Engine, texts: Sequence[str], targets: Sequence[Target]
+) -> tuple[NDArray[np.bool_], int]:
+    """Return which answers are right, and how many texts went to the network."""
     parts: list[NDArray[np.bool_]] = []
-    evaluate(engine, in_batches(texts, targets), lambda batch: parts.append(batch.right))
-    return np.concatenate(parts)
+    found = evaluate(engine, in_batches(texts, targets), lambda batch: parts.append(batch.right))
+    return np.concatenate(parts), found.by_network
 
 
 def _speed(engine: Engine, texts: Sequence[str]) -> float:
