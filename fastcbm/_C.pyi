@@ -20,6 +20,7 @@ class Splitter:
         strip_accents: bool,
         symbols_alone: bool,
         ideographs_alone: bool,
+        strip_vowel_points: bool,
         plain_forms: bool,
         ignore_markup: bool,
         stop_words: tuple[str, ...],

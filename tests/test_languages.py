@@ -63,6 +63,25 @@ def test_each_text_counts_for_its_own_language():
     assert languages_of(["spam ham"], RULES) == {"en": 1}
 
 
+def test_thai_has_no_list_and_vowel_points_hide_no_language():
+    assert languages_of(["พรุ่งนี้ฝนจะตกหนัก"], RULES) == {}
+    assert languages_of(["ذَهَبَ الوَلَدُ إِلَى المَدْرَسَةِ"], RULES) == {"ar": 1}
+
+
+@pytest.mark.parametrize(
+    ("text", "needs_table"),
+    [("ನಾಳೆ ಭಾರಿ ಮಳೆ ಬರಲಿದೆ via @user http://t.co/news", True), ("xkq-881 zvt4 kubernetes", False)],
+)
+def test_only_texts_beyond_english_and_codes_need_a_table(text, needs_table):
+    assert languages.Language(shipped_encoder(), [text]).needs_table == needs_table
+
+
+@pytest.mark.filterwarnings("error:Cannot reach")
+def test_ngrams_download_nothing_for_a_blank_row():
+    model = fastcbm.Classifier(arch="ngram").fit([*TRAINING, "Wer?"], [*TRAINING.values(), None])
+    assert model.predict([*TRAINING]).tolist() == [*TRAINING.values()]
+
+
 def test_listed_words_are_spelt_as_people_write_them():
     assert "straße" in common_words("de")
     assert "κόσμος" in common_words("el")
@@ -92,6 +111,7 @@ def test_pieces_may_stand_anywhere_and_span_ideographs():
     assert found.ids.tolist() == [1, 2, 3, 4, 6, 7, 5, 0]
     words, _ = tokenizer.weigh_words(texts, np.ones(8, np.float32), found.offsets, 1)
     spans = [(texts[0][start:end], weight) for start, end, weight in words.tolist()]
+    assert tokenizer.encode(["bun\u064e\u0640des"]).ids.tolist() == [1]
     assert spans[:3] == [("Bundesregierungen", 3), ("政府", 1), ("は", 1)]
 
 
@@ -106,12 +126,13 @@ def test_without_a_network_it_trains_and_says_what_is_missing():
 def test_a_few_labels_carry_over_to_words_that_no_text_had(multilingual, tmp_path):
     labels = [["Sport", "Politik"].index(name) for name in TRAINING.values()]
     texts = [f"{text} {secret}" for text, secret in zip(TRAINING, ["quorvex", *"..."], strict=True)]
-    fastcbm.Classifier(size="small").fit(texts, labels).save(tmp_path / "model")
+    texts = [text + " 4711081599" for text in texts]
+    fastcbm.Classifier(size="small", mask_digits=True).fit(texts, labels).save(tmp_path / "model")
     model = fastcbm.load(tmp_path / "model", precision="fp32")
     assert model.predict([*TEST]).tolist() == [0, 0, 1, 1]
     assert "multilingual" in model.model.training.encoder
-    assert "quorvex" not in model.model.branches["network"].tokenizer.tokens
-    asked = [*TEST, "Regierungsspieler, heute!", ""]
+    assert {"quorvex", "4711081599"}.isdisjoint(model.model.branches["network"].tokenizer.tokens)
+    asked = [*TEST, "Regierungsspieler, heute!", "Spi\u064eel 12", ""]
     scores = exported(model, tmp_path / "model.onnx")(asked)
     np.testing.assert_allclose(scores, model.predict_proba(asked), atol=1e-4)
 

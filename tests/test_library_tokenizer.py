@@ -62,6 +62,15 @@ def test_dropping_other_scripts_leaves_these_texts_their_pieces(folder):
     assert len(fewer.encode(["parcel 中文"]).ids)
 
 
+def test_a_token_that_is_kept_can_be_reached(folder):
+    whole = read_hub_table(str(folder))[0]
+    wanted = whole.encode(["w1 invoice"]).ids.tolist()
+    singles = [at for at, token in enumerate(whole.tokens) if len(token) == 1 or "<" in token]
+    kept = np.array(whole.with_parts(list({*wanted, *singles})))
+    assert len(kept) < len(whole.tokens)
+    assert kept[whole.keeping(kept.tolist()).encode(["w1 invoice"]).ids].tolist() == wanted
+
+
 @pytest.mark.parametrize("cleaning", [{}, {"stop_words": ("w1", "my"), "drop_symbols": True}])
 def test_a_model_holds_its_tokenizer(folder, tiny, tmp_path, monkeypatch, cleaning):
     monkeypatch.setattr(embeddings, "MULTILINGUAL_TOKENS", 50)

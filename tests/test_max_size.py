@@ -102,6 +102,11 @@ def test_a_size_that_cannot_be_met_is_refused_before_training(command, arch, lim
     assert "Epoch" not in said
 
 
+def test_names_alone_keep_their_network():
+    with pytest.raises(InputError, match=r"`max_size` of over [^,]*$"):
+        fastcbm.Classifier(classes=["sports", "business"], max_size="100KB").fit()
+
+
 def test_the_summary_says_what_the_size_cost(command):
     assert "without --max-size, in " in command("train --arch ngram --max-size 19KB").err
 

@@ -209,6 +209,15 @@ def test_many_labels_of_a_text_and_init(monkeypatch, tmp_path):
     assert np.mean([model.model.labels[i] in x for i, x in zip(found, wanted, strict=True)]) > 0.95
 
 
+def test_many_classes_heed_the_rows_weights():
+    right = [f"k{index}" for index in range(60)] * 4
+    wrong = (right[1:] + right[:1]) * 5
+    classifier = fastcbm.Classifier(arch="ngram")
+    weights = [1] * len(right) + [1e-4] * len(wrong)
+    classifier.fit(keyword_texts(right * 6), right + wrong, sample_weight=weights)
+    assert classifier.score(keyword_texts(right, seed=1), right) > 0.95
+
+
 def misspelt(words, seed):
     rng = np.random.default_rng(seed)
     return ["".join(rng.choice(list("qxz")) if rng.random() < 0.3 else c for c in w) for w in words]

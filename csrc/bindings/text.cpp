@@ -32,10 +32,12 @@ void each_word(const Splitter& splitter, const Parts& texts, int threads, const 
 }
 
 Splitter make_splitter(bool lowercase, bool strip_accents, bool symbols_alone,
-                       bool ideographs_alone, bool plain_forms, bool ignore_markup,
-                       const py::tuple& stop_words, bool drop_symbols, bool mask_digits) {
-  const text::SplitRules rules = {lowercase,        strip_accents, symbols_alone,
-                                  ideographs_alone, plain_forms,   ignore_markup};
+                       bool ideographs_alone, bool strip_vowel_points, bool plain_forms,
+                       bool ignore_markup, const py::tuple& stop_words, bool drop_symbols,
+                       bool mask_digits) {
+  const text::SplitRules rules = {lowercase,        strip_accents,      symbols_alone,
+                                  ideographs_alone, strip_vowel_points, plain_forms,
+                                  ignore_markup};
   text::Cleaning cleaning(drop_symbols, mask_digits);
   each_word(Splitter(rules, {}), Parts(stop_words), 1,
             [&](size_t, std::u32string_view word) { cleaning.add_stop_word(word); });
@@ -127,8 +129,8 @@ py::tuple character_classes() {
 void bind_text(py::module_& module) {
   py::class_<Splitter>(module, "Splitter")
       .def(py::init(&make_splitter), "lowercase"_a, "strip_accents"_a, "symbols_alone"_a,
-           "ideographs_alone"_a, "plain_forms"_a, "ignore_markup"_a, "stop_words"_a,
-           "drop_symbols"_a, "mask_digits"_a)
+           "ideographs_alone"_a, "strip_vowel_points"_a, "plain_forms"_a, "ignore_markup"_a,
+           "stop_words"_a, "drop_symbols"_a, "mask_digits"_a)
       .def("split", &split)
       .def("plain_texts", &plain_texts)
       .def("count_words", &count_words)

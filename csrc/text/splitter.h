@@ -30,6 +30,7 @@ struct SplitRules {
   bool strip_accents;
   bool symbols_alone;
   bool ideographs_alone;
+  bool strip_vowel_points;
   bool plain_forms;
   bool ignore_markup;
 };
@@ -89,6 +90,7 @@ class Splitter {
           (rules_.strip_accents ||
            (point == kDotAbove && rules_.plain_forms && word.ends_with(U'i'))))
         return void(span.end = end);
+      if (rules_.strip_vowel_points && is_vowel_point(point)) return void(span.end = end);
       if (kind == Kind::kSpace) return finish();
       if (kind != Kind::kAccent && kind != Kind::kMark) {
         const bool alone =

@@ -39,6 +39,12 @@ inline bool is_ideograph(char32_t alone) {
   return alone >= 0x3400 && (alone < 0xFE00 || alone > 0xFFFF);
 }
 
+// Arabic and Hebrew are mostly written without these. The tatweel only stretches a word.
+inline bool is_vowel_point(char32_t point) {
+  return (point >= 0x5B0 && point <= 0x5BD) || point == 0x5C1 || point == 0x5C2 || point == 0x640 ||
+         (point >= 0x64B && point <= 0x652) || point == 0x670;
+}
+
 // Writes the NFD of `point` and returns its length. With `compatibility` it is the NFKD, and a
 // zero-width space becomes a space.
 int decompose(char32_t point, bool compatibility, char32_t (&parts)[kMaxParts]);

@@ -79,8 +79,22 @@ class LibraryTokenizer(Tokenizer):
         tokens["weight"] = weights
         return _C.weigh_spans(self.rules.splitter(), texts, tokens, offsets, threads)
 
+    @cached_property
+    def _merges(self) -> list[tuple[str, str, str]]:
+        """The two parts and the result of each of BPE's merges. Another model has none."""
+        model = json.loads(self._library.to_str())["model"]  # Older files spell them otherwise.
+        prefix = model.get("continuing_subword_prefix") or ""
+        return [(a, b, a + b.removeprefix(prefix)) for a, b in model.get("merges", ())]
+
+    def with_parts(self, ids: Sequence[int]) -> list[int]:
+        wanted = {self.tokens[at] for at in ids}
+        for left, right, merged in sorted(self._merges, key=lambda merge: -len(merge[2])):
+            if merged in wanted:
+                wanted |= {left, right}
+        return [at for at, token in enumerate(self.tokens) if token in wanted]
+
     def keeping(self, ids: Sequence[int]) -> Self:
-        whole = json.loads(self._library.to_str())  # Older files spell their merges otherwise.
+        whole = json.loads(self._library.to_str())
         model, kept = whole["model"], {self.tokens[old]: new for new, old in enumerate(ids)}
         if model["type"] == "Unigram":
             model["vocab"] = [model["vocab"][old] for old in ids]
@@ -89,12 +103,7 @@ class LibraryTokenizer(Tokenizer):
         else:
             model["vocab"] = kept
         if model["type"] == "BPE":
-            prefix = model["continuing_subword_prefix"] or ""
-            model["merges"] = [
-                (left, right)
-                for left, right in model["merges"]
-                if left in kept and right in kept and left + right.removeprefix(prefix) in kept
-            ]
+            model["merges"] = [merge[:2] for merge in self._merges if kept.keys() >= set(merge)]
         return self.of(json.dumps(whole), self.rules)
 
     def spellings(self) -> list[str]:

@@ -14,6 +14,7 @@ from fastcbm.text.batch import Batch, Indices
 
 UNKNOWN = "[UNK]"
 INSIDE_WORD = "##"
+VOWEL_POINTS = "[\u05b0-\u05bd\u05c1\u05c2\u0640\u064b-\u0652\u0670]"  # As in csrc/text/unicode.h.
 VOCABULARY_RULES = "wordpiece", "lowercase", "strip_accents", "pieces_anywhere"
 
 
@@ -34,7 +35,10 @@ class TokenRules:
     ignore_markup: bool = False
     """Whether HTML's tags are skipped, and its entities read as their characters."""
     pieces_anywhere: bool = False
-    """Whether in WordPiece any token may also stand inside a word, or span several ideographs."""
+    """Whether in WordPiece any token may also stand inside a word, or span several ideographs.
+
+    Such a vocabulary also reads Arabic and Hebrew without their `VOWEL_POINTS`.
+    """
 
     @property
     def of_vocabulary(self) -> dict[str, Any]:
@@ -63,6 +67,7 @@ class TokenRules:
             self.strip_accents,
             symbols_alone=not self.wordpiece,
             ideographs_alone=not self.pieces_anywhere,
+            strip_vowel_points=self.pieces_anywhere,
             plain_forms=self.plain_forms,
             ignore_markup=self.ignore_markup,
             **vars(self.cleaning),
@@ -79,6 +84,10 @@ class Tokenizer:
     def reading_as(self, rules: TokenRules) -> Self:
         """Return this vocabulary for another training set, given its `Corpus.rules`."""
         return replace(self, rules=self.rules.reading_as(rules))
+
+    def with_parts(self, ids: Sequence[int]) -> list[int]:
+        """Add to some `ids` those that a text must pass through to reach them, and sort them."""
+        return sorted(ids)
 
     def keeping(self, ids: Sequence[int]) -> Self:
         """Return a tokenizer of only the tokens with these ascending `ids`, numbered afresh."""

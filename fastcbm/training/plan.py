@@ -9,6 +9,7 @@ from fastcbm import presets
 from fastcbm.branches.fitting import Inherited
 from fastcbm.branches.network.branch import NetworkBranch
 from fastcbm.branches.network.encoder import SHIPPED_NAME, Encoder, load_encoder, shipped_encoder
+from fastcbm.branches.ngram.branch import NgramBranch
 from fastcbm.config import (
     DEFAULT_ARCH,
     NO_CLEANING,
@@ -111,6 +112,11 @@ def plan_of(settings: TrainSettings, progress: Progress) -> Plan:
                 "Leave out `stop_words`, `drop_symbols` and `mask_digits`."
             )
         cleaning = init.rules.cleaning
+    ngrams = init and init.branches.get(NgramBranch.name)
+    if isinstance(ngrams, NgramBranch) and ngrams.is_sparse and (arch, head) == ("ngram", "svm"):
+        if settings.head:
+            raise InputError("The n-grams of `init` are no SVM. Leave out `head`.")
+        head = "softmax"
     config, embeddings = _network(settings, arch, init)
     encoder = None
     if config and embeddings == _ENCODER and not (init and init.is_dense):
@@ -171,14 +177,16 @@ def suited_to_language(
         plan.encoder if plan.encoder and is_auto else shipped_encoder(), sample or [names]
     )
     plan = replace(plan, is_english=language.is_english, labeller=plan.encoder)
-    if not (is_auto and (plan.encoder or pool)):
+    # A model that does not start from the encoder downloads one only to read the classes' names.
+    guesses = pool and (plan.classes.labels or not language.needs_table)
+    if not (is_auto and (plan.encoder or guesses)):
         return plan
 
     def texts() -> Iterator[Sequence[str]]:
         yield from corpus.texts(corpus.originals(rows))
         yield list(dict(zip(corpus.digests_of(pool).tolist(), pool, strict=True)).values())
 
-    suited = language.encoder(texts, progress, " ".join([names, *map(str, labels)]))
+    suited = language.encoder(texts, progress, " ".join([names, *map(str, labels)]), corpus.rules)
     # The English table alone is still a little better than none.
     encoder = plan.encoder and (suited or replace(plan.encoder, networks={}))
     return replace(plan, encoder=encoder, labeller=suited)

@@ -204,7 +204,7 @@ class _Fitter:
             run=self.run,
             calibrate=partial(calibrate, objective, split),
         )
-        check_size(job, plan)
+        check_size(job, plan, rows)
         fitted = {kind.name: kind.fit(job) for kind in branches_of(plan.arch)}
         return Fit(job, fitted, self.finish(rows, job, fitted, plan), rows)
 

@@ -1,5 +1,6 @@
 """Finds the most accurate model whose file is within `max_size`."""
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -12,7 +13,7 @@ from fastcbm.branches.fitting import FitJob, Fitted
 from fastcbm.branches.network.branch import NetworkBranch
 from fastcbm.branches.network.start import starting_network
 from fastcbm.branches.ngram.branch import NgramBranch
-from fastcbm.config import SIZES, Arch, TrainSettings
+from fastcbm.config import SIZES, Arch
 from fastcbm.config.sizes import size_text
 from fastcbm.errors import InputError
 from fastcbm.runtime.model import Model
@@ -20,17 +21,19 @@ from fastcbm.runtime.model_file import model_bytes
 from fastcbm.training.calibration import fit_blend
 from fastcbm.training.labelling.labellers import Fit
 from fastcbm.training.plan import Plan
+from fastcbm.training.reading import Rows
 
 _NGRAM_SHARE = 0.25  # Beside a network, they get this much of the room at most.
 _LEAST_FOR_PAPER_SIZE = 8_000_000  # In less, a small network with a wider table does better.
 # These bound what a file has beside its weights, and the fewest n-grams, before there is a file.
 _HEADER_BYTES, _BYTES_PER_LABEL, _BYTES_PER_TEXT, _SPARE_BYTES = 16_000, 200, 0.2, 1000
+_MARGIN, _TRIES = 1.05, 3
 _RECORD_BYTES = 64  # The whole model's size and score are recorded last.
 
 Finish = Callable[[FitJob, dict[str, Fitted], Plan], Model]
 
 
-def check_size(job: FitJob, plan: Plan) -> None:
+def check_size(job: FitJob, plan: Plan, rows: Rows) -> None:
     """Raise InputError before any training, if no model of the `job` can be within `max_size`."""
     if not (limit := job.settings.max_bytes):
         return
@@ -38,7 +41,9 @@ def check_size(job: FitJob, plan: Plan) -> None:
     least = _HEADER_BYTES + int(_BYTES_PER_TEXT * len(job.corpus))
     least += sum(_BYTES_PER_LABEL + len(ascii(label)) for label in labels)
     least += sum(len(bits) for bits in plan.sketch.filters) // 8
-    if "ngram" not in _archs(plan):
+    needs_network = "ngram" not in _archs(plan, rows)
+    if needs_network:
+        job = replace(job, rng=copy.deepcopy(job.rng))  # A check must not change the model.
         share = 1 - _NGRAM_SHARE * NgramBranch.is_in(plan.arch)
         room = max(1, int(share * (limit - least)))
         try:
@@ -46,7 +51,11 @@ def check_size(job: FitJob, plan: Plan) -> None:
         except TooLarge as error:
             least += int((room + error.excess) / share)
     if limit <= least:
-        raise _too_small(job.settings, plan, least)
+        advice = ', or use `arch="ngram"`' * (needs_network and len(rows.corpus) > rows.named)
+        raise InputError(
+            f"The model cannot be made to fit in {size_text(limit)}. "
+            f"Give a `max_size` of over {size_text(least * _MARGIN)}{advice}."
+        )
 
 
 def shrunk(whole: Fit, plan: Plan, finish: Finish) -> Fit:
@@ -59,7 +68,7 @@ def shrunk(whole: Fit, plan: Plan, finish: Finish) -> Fit:
     room = limit - max(0, size - branches) - _SPARE_BYTES
     fits = [fit for fit in _smaller(whole, plan, room, finish) if _fits(fit, limit)]
     if not fits:
-        raise _too_small(job.settings, plan, limit)
+        raise InputError(f"No smaller model came under {size_text(limit)}. Raise `max_size`.")
 
     def loss(fit: Fit) -> float:
         return fit_blend(job.objective, job.split, [x.held_out for x in fit.fitted.values()])[1]
@@ -74,31 +83,37 @@ def _fits(fit: Fit, limit: int) -> bool:
 
 
 def _smaller(whole: Fit, plan: Plan, room: int, finish: Finish) -> Iterator[Fit]:
-    for arch in _archs(plan):
-        job, left = _with_arch(whole.job, arch), room
+    for arch in _archs(plan, whole.rows):
+        job, left = _with_arch(whole.job, plan, arch), room
         fitted: dict[str, Fitted] = {}
         with suppress(TooLarge):
             for kind in reversed(branches_of(arch)):  # The n-grams can fill any room exactly.
                 share = left - (_ngram_room(whole, room) if kind is NetworkBranch else 0)
-                one = whole.fitted[kind.name]
-                if one.branch.stored_bytes() > share:
-                    one = kind.fit(_resized(job, plan, max(1, share)))
+                one, aim = whole.fitted[kind.name], share
+                for _ in range(_TRIES):  # A network's size is known only once it is trained.
+                    if one.branch.stored_bytes() <= share:
+                        break
+                    one = kind.fit(_resized(job, plan, max(1, aim)))
+                    aim = int(aim / _MARGIN * min(1, share / one.branch.stored_bytes()))
                 fitted, left = {kind.name: one} | fitted, left - one.branch.stored_bytes()
             smaller = replace(plan, arch=arch, settings=job.settings)
             smaller = smaller if presets.has_network(arch) else replace(smaller, encoder=None)
             yield whole._replace(job=job, fitted=fitted, model=finish(job, fitted, smaller))
 
 
-def _archs(plan: Plan) -> list[Arch]:
+def _archs(plan: Plan, rows: Rows) -> list[Arch]:
     """List the architectures to try. One that the user named, or that `init` has, stays."""
-    may_drop_network = plan.arch == "cbm+ngram" and not (plan.given.arch or plan.init)
-    return [plan.arch, "ngram"] if may_drop_network else [plan.arch]
+    is_free = plan.arch == "cbm+ngram" and not (plan.given.arch or plan.init)
+    has_texts = len(rows.corpus) > rows.named  # N-grams learn nothing from names alone.
+    return [plan.arch, "ngram"] if is_free and has_texts else [plan.arch]
 
 
-def _with_arch(job: FitJob, arch: Arch) -> FitJob:
+def _with_arch(job: FitJob, plan: Plan, arch: Arch) -> FitJob:
     if arch == job.settings.arch:
         return job
-    head = presets.default_head(arch, len(job.objective.priors), job.objective.task)
+    head = plan.given.head or presets.default_head(
+        arch, len(job.objective.priors), job.objective.task
+    )
     settings = replace(job.settings, arch=arch, head=head, network=None, embeddings=None)
     return replace(job, settings=settings)
 
@@ -118,11 +133,3 @@ def _resized(job: FitJob, plan: Plan, room: int) -> FitJob:
         network = presets.network_of(cast(Arch, settings.arch), SIZES["small"])
         settings = replace(settings, network=network)
     return replace(job, settings=settings, room=room)
-
-
-def _too_small(settings: TrainSettings, plan: Plan, least: int) -> InputError:
-    advice = ', or use `arch="ngram"`' * ("ngram" not in _archs(plan))
-    return InputError(
-        f"No {plan.given.arch or 'such'} model fits in {size_text(settings.max_bytes or 0)}. "
-        f"Give a `max_size` of over {size_text(least * 1.05)}{advice}."
-    )

@@ -1,7 +1,8 @@
 """Makes a network's file small: it rounds the weights, and can narrow or shorten the table."""
 
-from collections.abc import Iterator
+from bisect import bisect_right
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,8 @@ from fastcbm.text.scripts import is_needed
 _NARROWEST, _WIDTH_STEP, _NARROWING = 64, 8, 0.92
 _FEWEST_TOKENS, _SHORTENING = 2000, 0.85
 _COMMON_TOKENS = 1000  # So many are about equally common, and the others fall off by Zipf's law.
-_GROWTH_IN_TRAINING = 1.03
+_TRAINED_PREFERENCE = 8  # A token that the texts have counts as so many times as common.
+_GROWTH_IN_TRAINING = 1.05
 
 
 class Rounding(NamedTuple):
@@ -108,29 +110,52 @@ def within(room: int, start: NetworkBranch, trained: Indices, has_means: bool) -
     outputs, features = start.weights["output_weight"].shape
     noise = np.random.default_rng(0).standard_normal((outputs + 1, features))
     means = {MEANS: noise} if has_means else {}
-    for smaller, rows in _ever_smaller(start):
-        weights = compacted(smaller.weights | means, np.flatnonzero(np.isin(rows, trained)), COARSE)
-        size = int(replace(smaller, weights=weights).stored_bytes() * _GROWTH_IN_TRAINING)
-        if size <= room:
-            return smaller
-    raise TooLarge(size - room)
+    cuts, is_trained = _Cuts(start, trained), np.zeros(len(start.tokenizer.tokens), bool)
+    is_trained[trained] = True
+
+    def size(step: tuple[int, int]) -> int:
+        smaller, rows = cuts.network(*step)
+        weights = compacted(smaller.weights | means, np.flatnonzero(is_trained[rows]), COARSE)
+        return int(replace(smaller, weights=weights).stored_bytes() * _GROWTH_IN_TRAINING)
+
+    if not (fitting := bisect_right(cuts.steps, room, key=size)):
+        raise TooLarge(size(cuts.steps[0]) - room)
+    return cuts.network(*cuts.steps[fitting - 1])[0]
 
 
-def _ever_smaller(branch: NetworkBranch) -> Iterator[tuple[NetworkBranch, Indices]]:
-    """Narrow the table, which costs least, and then drop rare tokens. Also yield the rows kept."""
-    config, whole, table = branch.config, branch.weights, branch.weights["embeddings"]
-    rows = np.arange(len(table))
-    yield branch, rows
-    if not config.fixed_channel:  # Its two halves must stay apart.
-        projection = Projection(table := table.astype(np.float32), config, whole)
-        width = table.shape[1]
-        while (width := int(width * _NARROWING) // _WIDTH_STEP * _WIDTH_STEP) >= _NARROWEST:
-            narrow = {"embeddings": projection.table(table, width)}
-            branch = replace(branch, weights=projection.weights(config, whole, width) | narrow)
-            yield branch, rows
-    spellings, count = branch.tokenizer.spellings(), len(table)
-    needed = np.array([len(text) == 1 or is_needed(text) for text in spellings])
-    while (count := int(count * _SHORTENING)) >= _FEWEST_TOKENS:
-        kept = np.flatnonzero(needed | (rows < count))
-        weights = branch.weights | {"embeddings": branch.weights["embeddings"][kept]}
-        yield NetworkBranch(config, branch.tokenizer.keeping(kept.tolist()), weights), kept
+class _Cuts:
+    """Smaller forms of a network. Narrowing its table costs least, and then dropping rare tokens.
+
+    Attributes
+    ----------
+    steps : list of tuple
+        The width and the number of tokens of each form, from the smallest to the `whole`.
+    """
+
+    def __init__(self, whole: NetworkBranch, trained: Indices) -> None:
+        self._whole, self._table = whole, whole.weights["embeddings"].astype(np.float32)
+        count, width = self._table.shape
+        self.steps = [(width, count)]
+        while width > _NARROWEST and not whole.config.fixed_channel:  # Its halves must stay apart.
+            width = max(_NARROWEST, int(width * _NARROWING) // _WIDTH_STEP * _WIDTH_STEP)
+            self.steps.insert(0, (width, count))
+        while (count := int(count * _SHORTENING)) >= _FEWEST_TOKENS:
+            self.steps.insert(0, (width, count))
+        rarity = np.arange(len(self._table), dtype=np.float32)
+        rarity[trained] /= _TRAINED_PREFERENCE
+        rarity[[len(text) == 1 or is_needed(text) for text in whole.tokenizer.spellings()]] = -1
+        self._ranked, self._needed = rarity.argsort(kind="stable"), np.count_nonzero(rarity < 0)
+
+    @cached_property
+    def _projection(self) -> Projection:
+        return Projection(self._table, self._whole.config, self._whole.weights)
+
+    def network(self, width: int, count: int) -> tuple[NetworkBranch, list[int]]:
+        """Return the form of about that size, and which rows of the whole table it has."""
+        config, tokenizer, weights = self._whole.config, self._whole.tokenizer, self._whole.weights
+        rows = tokenizer.with_parts(self._ranked[: max(count, self._needed)].tolist())
+        table = self._table[rows]
+        if width < table.shape[1]:
+            table = self._projection.table(table, width)
+            weights = self._projection.weights(config, weights, width)
+        return NetworkBranch(config, tokenizer.keeping(rows), weights | {"embeddings": table}), rows

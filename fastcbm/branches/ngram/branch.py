@@ -86,6 +86,11 @@ class NgramBranch(Branch):
         return self.weights.shape[1]
 
     @property
+    def is_sparse(self) -> bool:
+        """Whether it was fitted as a model of many classes, whose outputs are logits."""
+        return self.width == 1 < len(self.bias)
+
+    @property
     def has_short_keys(self) -> bool:
         """Whether only the upper half of each hash counts, as in a model of limited size."""
         return bool(len(self.keys)) and np.array_equal(shortened(self.keys), self.keys)

@@ -87,7 +87,7 @@ class _Fitter:
         if inherited and isinstance(previous := inherited.branches.get("ngram"), NgramBranch):
             self.start = Start(previous, inherited.outputs, inherited.centre)
             if inherited.outputs:  # Margins and logits have different scales.
-                self._is_sparse = previous.width == 1 < len(previous.bias)
+                self._is_sparse = previous.is_sparse
 
     def trial(self, design: _Design, most_rows: int) -> _Trial:
         """Validate each cost on every fold, after training on so many of its rows at most."""

@@ -51,16 +51,18 @@ def fit_many_classes(problem: Problem) -> NgramBranch:
 
 
 def _shared_texts(problem: Problem, labels: Batch) -> csr_array:
-    """Count the training texts that have both a feature and a label, as [features, labels]."""
+    """Add up the weights of the texts that have a feature and a label, as [features, labels]."""
     shape = len(problem.features.keys), len(problem.objective.priors)
     counts, rows = csr_array(shape, dtype=np.float32), np.sort(problem.train)
+    texts, weights = np.zeros(shape[0]), problem.objective.targets.weights.astype(np.float32)
     parts = problem.terms.lengths[rows].cumsum() // _TERMS_AT_ONCE
     for some in np.split(rows, np.flatnonzero(np.diff(parts)) + 1):
         features = _marks(problem.features_in(some), shape[0])
-        counts += features.T @ _marks(labels.take(some), shape[1])
+        counts += features.T @ (_marks(labels.take(some), shape[1]) * weights[some, None])
+        texts += features.T @ weights[some]
         if counts.nnz > 3 * MOST_WEIGHTS:  # This bounds memory, at the cost of rare pairs only.
             counts = _largest(counts)
-    counts, texts = _largest(counts), problem.count_texts(rows)
+    counts = _largest(counts)
     counts.data *= (counts.sum(axis=1) >= _LEAST_COVERED * texts).repeat(np.diff(counts.indptr))
     counts.eliminate_zeros()
     return _largest(counts, texts / max(1, texts.sum()))
@@ -89,7 +91,9 @@ def _largest(matrix: csr_array, shares: Doubles | float = 0) -> csr_array:
     for row in np.flatnonzero(lengths > most):
         values = matrix.data[matrix.indptr[row] : matrix.indptr[row + 1]]
         # Ties fall at random, or the first labels would get all the common features.
-        values[np.argpartition(np.abs(values) + rng.random(len(values)) / 2, -most)[:-most]] = 0
+        values[
+            np.argpartition(np.abs(values) * rng.uniform(1, 1.01, len(values)), -most)[:-most]
+        ] = 0
     matrix.eliminate_zeros()
     return matrix
 

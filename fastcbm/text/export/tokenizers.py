@@ -12,7 +12,7 @@ from fastcbm import _C
 from fastcbm.config import NO_CLEANING
 from fastcbm.text.export.markup import markup_replacements
 from fastcbm.text.library_tokenizer import LibraryTokenizer
-from fastcbm.text.tokenizer import INSIDE_WORD, UNKNOWN, Tokenizer, TokenRules
+from fastcbm.text.tokenizer import INSIDE_WORD, UNKNOWN, VOWEL_POINTS, Tokenizer, TokenRules
 
 # The kinds of csrc/text/unicode.h.
 _LETTER, _SPACE, _ALONE, _SYMBOL, _ACCENT, _MARK, _DROPPED = range(7)
@@ -65,6 +65,8 @@ def _normalizers(rules: TokenRules) -> list[Json]:
     steps.append({"type": "NFKD" if rules.plain_forms else "NFD"})
     if rules.strip_accents:
         steps.append(_replace(_any_of(_of_kind(_ACCENT)), ""))
+    if rules.pieces_anywhere:
+        steps.append(_replace(VOWEL_POINTS, ""))
     if rules.lowercase:
         steps.append({"type": "Lowercase"})
     if rules.plain_forms and not rules.strip_accents:

@@ -93,7 +93,7 @@ def pretrain_to_file(
         if not len(blocks):
             raise InputError("There is nothing to pretrain on: no record has a text.")
         language = Language(shipped_encoder(), [x for block in blocks.sample() for x in block])
-        usual = ENGLISH_TEACHERS if language.is_english else [MODEL]
+        usual = [MODEL] if language.needs_table else ENGLISH_TEACHERS
         teachers = teachers or _loaded(usual, ranks, progress)
         if settings.encoder == "auto":
             start = language.encoder(blocks.originals, progress)
