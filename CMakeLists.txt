@@ -34,19 +34,27 @@ if(FASTCBM_CUDA STREQUAL AUTO)
   check_language(CUDA)
   set(FASTCBM_CUDA OFF)
   if(CMAKE_CUDA_COMPILER)
-    # The kernels are C++20, which nvcc has from version 12.
+    # The kernels are C++20 and use `st.async`, which nvcc has from version 12.1.
     execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --version OUTPUT_VARIABLE nvcc_version)
-    if(nvcc_version MATCHES "release ([0-9]+)" AND CMAKE_MATCH_1 GREATER_EQUAL 12)
+    if(nvcc_version MATCHES "release ([0-9.]+)" AND CMAKE_MATCH_1 VERSION_GREATER_EQUAL 12.1)
       set(FASTCBM_CUDA ON)
     endif()
   endif()
 endif()
 if(FASTCBM_CUDA)
   cmake_minimum_required(VERSION 3.25.2)  # The first that compiles CUDA as C++20.
-  if(NOT CMAKE_CUDA_ARCHITECTURES)
-    set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
-  endif()
+  set(chosen_architectures "${CMAKE_CUDA_ARCHITECTURES}")
   enable_language(CUDA)
+  if(NOT chosen_architectures)
+    # A card runs the code of its generation's first. One that nvcc does not know compiles the PTX.
+    execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE known)
+    string(REGEX MATCHALL "([89]|[1-9][0-9])0\n" known "${known}")
+    string(REPLACE "\n" "" known "${known}")
+    list(SORT known COMPARE NATURAL)
+    list(POP_BACK known newest)
+    list(TRANSFORM known APPEND -real)
+    set(CMAKE_CUDA_ARCHITECTURES ${known} ${newest} CACHE STRING "The GPUs to build for" FORCE)
+  endif()
   file(GLOB kernels CONFIGURE_DEPENDS csrc/cuda/*.cu)
   target_sources(_C PRIVATE ${kernels} csrc/bindings/cuda.cpp)
   set_target_properties(_C PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static
@@ -54,7 +62,7 @@ if(FASTCBM_CUDA)
   string(REPLACE ";" "," architectures "${CMAKE_CUDA_ARCHITECTURES}")
   set_source_files_properties(csrc/bindings/module.cpp PROPERTIES COMPILE_DEFINITIONS
                               FASTCBM_CUDA_ARCHITECTURES="${architectures}")
-  set(cuda_options -Xptxas=--warn-on-spills,--warn-on-local-memory-usage
+  set(cuda_options --threads=0 -Xptxas=--warn-on-spills,--warn-on-local-memory-usage
                    $<$<BOOL:${FASTCBM_WERROR}>:--Werror=all-warnings>)
   target_compile_options(_C PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_options}>")
 endif()

@@ -64,20 +64,22 @@ def mix_attention_weights(heads, head_width, width):
     return parity.mix_attention_case([], heads, head_width, width).inputs[1:]
 
 
-def op_cases(dtype, device):
+def op_cases(dtype, device, for_gpu=False):
     """Return each torch op with arguments, in shapes that the CPU and a GPU both cover."""
     offsets, rows = (torch.tensor(array, device=device) for array in ragged([3, 0, 9]))
 
-    def leaves(*tensors, dtype=torch.float32):
+    def leaves(*tensors, dtype=dtype if for_gpu else torch.float32):
         return [tensor.to(device, dtype).requires_grad_() for tensor in tensors]
 
     def tokens(width):
         return *leaves(parity.random(parity.DISTINCT, width), dtype=dtype), rows, offsets
 
     x, *weights = leaves(parity.random(12, 16), *mix_attention_weights(4, 64, 16))
+    product = linear.product, (x, *leaves(parity.random(3, 16), parity.random(3)), dtype, dtype)
+    second = leaves(*conv_weights((2, 3), 1, 128)[1:])
     return [
-        (linear.product, (x, *leaves(parity.random(3, 16), parity.random(3)), dtype, dtype)),
-        (conv.from_table, (*tokens(640), [2, 3], *leaves(*conv_weights((2, 3), 1, 128)[1:]))),
-        (lstm.from_table, (*tokens(1024), *leaves(lstm_weights(128)[1]), True)),
+        (conv.from_table, (*tokens(640), [2, 3], *second, None)),
+        (lstm.from_table, (*tokens(1024), *leaves(lstm_weights(128)[1]), None, True)),
         (mix_attention.attend, (x, offsets, *weights, dtype)),
+        *([] if for_gpu else [product]),
     ]

@@ -12,6 +12,7 @@ from synthetic import COLOURS, keyword_texts, write
 
 import fastcbm
 from fastcbm.branches.epoch import Epoch
+from fastcbm.branches.losses import Loss
 from fastcbm.branches.network import loop, trainer
 from fastcbm.branches.network.recipes import RECIPES
 from fastcbm.config import NO_CLEANING, NetworkConfig
@@ -96,15 +97,29 @@ def test_only_the_rows_that_a_step_touches_move():
             number,
             1e-3,
             texts,
-            lambda logits, _: logits[:, 0].sum(),
+            lambda _: Loss(lambda logits: logits[:, 0].sum(), []),
             np.random.default_rng(0),
             with_fgm=True,
         )
         assert (embeddings != before).any(1).nonzero().ravel().tolist() == ids
 
 
+def test_a_scaled_loss_that_overflows_is_tried_again_with_less():
+    def weights_after_a_step(*scales):
+        torch.manual_seed(0)
+        network = Network(NetworkConfig(channels=16, hidden=16), 8, 2)
+        recipe = replace(RECIPES["paper"], fgm_size=0.1)
+        stepper = trainer.Trainer(network, torch.randn(6, 8), recipe, trainer.Ranks())
+        stepper._loss_scales, texts = scales, batches.Batch(np.int32([0, 1, 2]), np.array([0, 3]))
+        loss = Loss(lambda logits: logits[:, 0].sum(), [])
+        stepper.step(1, 0.1, texts, lambda _: loss, np.random.default_rng(0), with_fgm=True)
+        return stepper.optimiser.weights
+
+    torch.testing.assert_close(weights_after_a_step(np.inf, 64, 1), weights_after_a_step(1))
+
+
 def test_a_nan_loss_stops_with_advice(example, tiny, monkeypatch):
-    monkeypatch.setattr(loop, "summed_loss", lambda _, outputs, *rest: outputs.sum() * np.nan)
+    monkeypatch.setattr(loop, "task_loss", lambda *_: Loss(lambda x: x.sum() * np.nan, []))
     with pytest.raises(FastcbmError, match=r"nothing was saved.*`learning_rate`"):
         fastcbm.Classifier(**tiny).fit(*example)
 

@@ -32,8 +32,12 @@ struct alignas(16) Eight {
 };
 
 template <class T>
-FASTCBM_DEVICE void add_eight(float (&sums)[8], const T* from) {
-  const Eight values = *reinterpret_cast<const Eight*>(from);
+FASTCBM_DEVICE Eight load_eight(const T* from) {
+  return *reinterpret_cast<const Eight*>(from);
+}
+
+template <class T>
+FASTCBM_DEVICE void add_eight(float (&sums)[8], const Eight values) {
   FASTCBM_UNROLL
   for (int i = 0; i < 8; ++i) sums[i] += unpack<T>(values.pairs[i / 2], i % 2);
 }
@@ -53,6 +57,15 @@ FASTCBM_DEVICE uint32_t load_pair(const T* from) {
 template <class T>
 FASTCBM_DEVICE void store_pair(T* to, uint32_t pair) {
   *reinterpret_cast<uint32_t*>(to) = pair;
+}
+
+template <class T>
+FASTCBM_DEVICE float load_one(const T* from) {
+  return unpack<T>(*reinterpret_cast<const uint16_t*>(from), 0);
+}
+template <class T>
+FASTCBM_DEVICE void store_one(T* to, float value) {
+  *reinterpret_cast<uint16_t*>(to) = pack<T>(value, 0);
 }
 
 // An mma's `a`, from the 16 x 16 corner of a shared tile.
@@ -79,16 +92,14 @@ FASTCBM_DEVICE float sum_lanes(float value) {
   return value;
 }
 
+// The whole warp searches, since each round waits for memory: three find one text in 32,768.
 template <class Holds>
 FASTCBM_DEVICE int last_text_where(const Texts& texts, Holds holds) {
-  int low = 0, high = texts.count;
-  while (high - low > 1) {
-    const int middle = (low + high) / 2;
-    if (holds(middle)) {
-      low = middle;
-    } else {
-      high = middle;
-    }
+  int low = 0;
+  for (int span = texts.count; span > 1;) {
+    span = (span + kWarp - 1) / kWarp;
+    const int text = low + lane_index() * span;
+    low += (count_lanes(text < texts.count && holds(text)) - 1) * span;
   }
   return low;
 }
@@ -102,6 +113,8 @@ FASTCBM_DEVICE int first_slot(const Texts& texts, int text, int size) {
 FASTCBM_DEVICE int text_of_slot(const Texts& texts, int slot, int size) {
   return last_text_where(texts, [&](int text) { return first_slot(texts, text, size) <= slot; });
 }
+
+inline int64_t tiles_of(int64_t count, int size) { return (count + size - 1) / size; }
 
 // Calls use(T{}) with the target's 16-bit type.
 template <class Use>

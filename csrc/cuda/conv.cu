@@ -6,191 +6,296 @@
 //
 // A block takes one branch over kRows positions, which may span texts. It sums d into shared
 // memory; each tap of G is then a product with d shifted by a row, on 2 x 4 warps of 64 x 32, and
-// the max is its epilogue. No feature map is written. Blocks meet in an atomic max, which has the
-// same result in any order.
+// the max is its epilogue. No feature map is written. Two blocks share a multiprocessor, so that
+// one multiplies while the other waits for the table. A second kernel joins the parts of a text.
 #include "cuda/common.cuh"
 
 namespace fastcbm::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kRows = 128, kColumns = kChannelStep, kDepth = 32;
+// The last row of d serves only the output before it.
+constexpr int kRows = 128, kOutputs = kRows - 1, kColumns = kChannelStep, kDepth = 32;
 constexpr int kWarpRows = 64, kWarpColumns = 32;
-constexpr int kWeightStride = kDepth + kSkew, kStage = kColumns * kWeightStride;
+constexpr int kStages = 3, kWeightStride = kDepth + kSkew, kStage = kColumns * kWeightStride;
+constexpr int kRowsInFlight = 4, kTapsInFlight = 2;
 
 // The position `place` of a text. Those from `length` on have no token.
 struct Place {
-  int text, place, length, token;
+  int text, place, length;
 };
 
-FASTCBM_DEVICE Place place_of(const Texts& texts, int position) {
-  const int text = text_of_slot(texts, position, 1), start = texts.offsets[text];
-  return {text, position - text - start, int(texts.offsets[text + 1]) - start, position - text};
+FASTCBM_DEVICE Place place_in(const Texts& texts, int text, int position) {
+  const int start = texts.offsets[text];
+  return {text, position - text - start, int(texts.offsets[text + 1]) - start};
 }
 
-// Eight channels of d.
-template <class T>
-FASTCBM_DEVICE void first_conv(float (&d)[8], const ConvCall& call, int branch, Place at,
-                               int channel) {
+// Eight channels of d at some places. row_of(i, k) is the table row of the k-th token from place i.
+template <class T, int Count, class RowOf>
+FASTCBM_DEVICE void first_conv(float (&d)[Count][8], const ConvCall& call, int branch, int channel,
+                               const int (&tokens_left)[Count], RowOf row_of) {
   const int first_tap = call.first_taps[branch], window = call.first_taps[branch + 1] - first_tap;
   const int64_t stride = call.first_taps[call.branches] * call.channels;
   const T* taps = static_cast<const T*>(call.table) + first_tap * call.channels + channel;
+  const Eight bias =
+      load_eight(static_cast<const T*>(call.first_bias) + branch * call.channels + channel);
   FASTCBM_UNROLL
-  for (int i = 0; i < 8; ++i) d[i] = call.first_bias[branch * call.channels + channel + i];
-  for (int k = 0; k < lesser(window, at.length - at.place); ++k) {
-    add_eight(d, taps + call.rows[at.token + k] * stride + k * call.channels);
+  for (int i = 0; i < 8 * Count; ++i) d[i / 8][i % 8] = unpack<T>(bias.pairs[i % 8 / 2], i % 2);
+  FASTCBM_ROLLED
+  for (int first = 0; first < window; first += kTapsInFlight) {
+    Eight values[kTapsInFlight][Count] = {};
+    FASTCBM_UNROLL
+    for (int j = 0; j < kTapsInFlight * Count; ++j) {
+      const int k = first + j / Count, i = j % Count;
+      if (k < lesser(window, tokens_left[i]))
+        values[j / Count][i] = load_eight(taps + row_of(i, k) * stride + k * call.channels);
+    }
+    FASTCBM_UNROLL
+    for (int k = 0; k < kTapsInFlight; ++k) {
+      if (first + k >= window) break;
+      FASTCBM_UNROLL
+      for (int i = 0; i < Count; ++i) add_eight<T>(d[i], values[k][i]);
+    }
   }
   FASTCBM_UNROLL
-  for (int i = 0; i < 8; ++i) d[i] = greater(d[i], 0.0f);
+  for (int i = 0; i < 8 * Count; ++i) d[i / 8][i % 8] = greater(d[i / 8][i % 8], 0.0f);
 }
 
-// Folds a warp's 64 x 32 outputs into `best`, text by text. None is negative, so their bits order
-// as integers; the low six give way to the row, so that one max finds value and winner together.
-FASTCBM_DEVICE void pool(const ConvCall& call, int branch, const Place* places, int channel,
+// Each run of kWarpRows outputs is a part, and a text has one slot in `best` for each that it
+// meets.
+FASTCBM_DEVICE int part_of(int position) {
+  return position / kOutputs * 2 + position % kOutputs / kWarpRows;
+}
+
+// Writes the best of a warp's 64 x 32 outputs for each text. Positive floats order as their bits
+// do, and the low six give way to the row, so that one max finds value and winner together.
+FASTCBM_DEVICE void pool(const ConvCall& call, int part, int feature, const Place* places,
                          const float (&outputs)[4][4][4]) {
-  for (int first = 0; first < kWarpRows;) {
+  const int rows = kWarpRows - part % 2;
+  feature += lane_row() / 2 * 8 + lane_column() + lane_row() % 2;
+  for (int first = 0; first < rows;) {
     const Place at = places[first];
     if (at.place > at.length) break;  // Past the last text.
     const int last = first + at.length - at.place;
+    const int from = first - lane_row(), to = lesser(last, rows) - lane_row();
+    int keys[8] = {};
     FASTCBM_UNROLL
-    for (int column = 0; column < 8; ++column) {
-      uint32_t key = 0;
+    for (int i = 0; i < 8; ++i) {
+      if (8 * i < from || 8 * i >= to) continue;
       FASTCBM_UNROLL
-      for (int i = 0; i < 8; ++i) {
-        const int row = 8 * i + lane_row();
-        const uint32_t bits =
-            bits_of(outputs[i / 2][column / 2][i % 2 * 2 + column % 2]) & 0x7FFFFFC0;
-        if (row >= first && row < last) key = greater<uint32_t>(key, bits | (kWarpRows - 1 - row));
-      }
-      FASTCBM_UNROLL
-      for (int distance = 4; distance < kWarp; distance *= 2)
-        key = greater(key, shuffle_xor(key, distance));
-      if (lane_row() == column && key >= kWarpRows) {
-        const uint32_t winner = at.place + (kWarpRows - 1 - key % kWarpRows) - first;
-        const int64_t feature =
-            (int64_t(at.text) * call.branches + branch) * call.channels + channel;
-        atomic_max(call.best + feature + column / 2 * 8 + lane_column() + column % 2,
-                   uint64_t(key - key % kWarpRows) << 32 | ~winner);
+      for (int column = 0; column < 8; ++column) {
+        const uint32_t bits = bits_of(outputs[i / 2][column / 2][i % 2 * 2 + column % 2]);
+        keys[column] = greater<int>(keys[column], (bits | (kWarpRows - 1)) ^ 8 * i);
       }
     }
+    FASTCBM_UNROLL
+    for (int column = 0; column < 8; ++column) keys[column] ^= lane_row();
+    // Each round halves the columns that a lane keeps, until it has the one that is its row.
+    FASTCBM_UNROLL
+    for (int half = 4; half > 0; half /= 2) {
+      const bool is_upper = lane_row() & half;
+      FASTCBM_UNROLL
+      for (int i = 0; i < half; ++i) {
+        const int low = keys[i], high = keys[i + half];
+        keys[i] = greater(is_upper ? high : low, shuffle_xor(is_upper ? low : high, 4 * half));
+      }
+    }
+    call.best[int64_t(part + at.text) * (call.branches * call.channels) + feature] = keys[0];
     first = last + 1;
   }
 }
 
-template <class T>
-FASTCBM_KERNEL(kThreads)
+template <int Channels>
+constexpr int kSharedBytes = 2 * ((kRows + 1) * (Channels + kSkew) + kStages * kStage) +
+                             kRows * sizeof(Place) + 4 * (kRows + kMostTaps);
+
+template <class T, int Channels>
+FASTCBM_KERNEL(kThreads, 2)
 void conv_kernel(ConvCall call) {
-  const int channels = call.channels, stride = channels + kSkew;
+  constexpr int kStride = Channels + kSkew, kStepsPerTap = Channels / kDepth;
+  constexpr int kSteps = 2 * kStepsPerTap, kAllSteps = kSteps * Channels / kColumns;
   const int branch = call.branches - 1 - block_y(),
             deep = branch - (call.branches - call.deep_branches);
-  T* const maps = reinterpret_cast<T*>(shared_memory());  // [kRows + 1][stride]
-  T* const stages = maps + (kRows + 1) * stride;          // [2][kColumns][kWeightStride]
-  Place* const places = reinterpret_cast<Place*>(stages + 2 * kStage);
+  T* const maps = reinterpret_cast<T*>(shared_memory());  // [kRows + 1][kStride]
+  T* const stages = maps + (kRows + 1) * kStride;         // [kStages][kColumns][kWeightStride]
+  Place* const places = reinterpret_cast<Place*>(stages + kStages * kStage);
+  int* const table_rows = reinterpret_cast<int*>(places + kRows);
 
-  if (thread_index() <= kRows)
-    places[thread_index()] = place_of(call.texts, block_x() * kRows + thread_index());
-  sync_block();
-  for (int i = thread_index(); i < (kRows + 1) * channels / 8; i += kThreads) {
-    const int row = i / (channels / 8), channel = i % (channels / 8) * 8;
-    float d[8];
-    first_conv<T>(d, call, branch, places[row], channel);
-    store_eight(maps + row * stride + channel, d);
+  const auto fetch = [&](int step) {
+    const int column = thread_index() / (kDepth / 8), k = thread_index() % (kDepth / 8) * 8;
+    const int row = (2 * deep + step / kStepsPerTap % 2) * Channels + step / kSteps * kColumns;
+    FASTCBM_UNROLL
+    for (int i = 0; i < kColumns && step < kAllSteps; i += kThreads / (kDepth / 8)) {
+      copy_async(stages + step % kStages * kStage + (i + column) * kWeightStride + k,
+                 static_cast<const T*>(call.second_weight) + (row + i + column) * Channels +
+                     step % kStepsPerTap * kDepth + k);
+    }
+    end_copy_group();
+  };
+  if (deep >= 0) fetch(0), fetch(1);
+
+  // Every text has a position, so those of the tile belong to the next kRows texts.
+  const int first_position = block_x() * kOutputs;
+  const int first_text = text_of_slot(call.texts, first_position, 1);
+  if (const int token = first_position - first_text + thread_index();
+      thread_index() < kRows + kMostTaps && token < call.texts.tokens) {
+    table_rows[thread_index()] = call.rows[token];
+  }
+  if (thread_index() < kRows) {
+    const int position = first_position + thread_index();
+    int text = first_text;
+    for (int leap = kRows / 2; leap > 0; leap /= 2) {
+      if (text + leap < call.texts.count && first_slot(call.texts, text + leap, 1) <= position)
+        text += leap;
+    }
+    places[thread_index()] = place_in(call.texts, text, position);
   }
   sync_block();
 
-  const int warp_row = warp_index() / 4 * kWarpRows, warp_column = warp_index() % 4 * kWarpColumns;
-  const T* const warp_maps = maps + warp_row * stride;
-  for (int first = 0; first < channels; first += kColumns) {
-    float outputs[4][4][4] = {};  // [16 rows][8 columns][as mma holds them]
-    if (deep >= 0) {
-      const T* weight =
-          static_cast<const T*>(call.second_weight) + (2 * deep * channels + first) * channels;
-      const int steps_per_tap = channels / kDepth, steps = 2 * steps_per_tap;
-      const auto fetch = [&](int step) {
-        const T* from =
-            weight + step / steps_per_tap * channels * channels + step % steps_per_tap * kDepth;
-        for (int i = thread_index(); i < kColumns * kDepth / 8; i += kThreads) {
-          const int column = i / (kDepth / 8), k = i % (kDepth / 8) * 8;
-          copy_async(stages + step % 2 * kStage + column * kWeightStride + k,
-                     from + column * channels + k);
-        }
-      };
-      fetch(0);  // The steps are even, so a warp that is still in the last reads the other stage.
-      for (int step = 0; step < steps; ++step) {
-        wait_copies();
-        sync_block();
-        if (step + 1 < steps) fetch(step + 1);
-        uint32_t a[4], b[4][4];
+  const int channel = thread_index() % (Channels / 8) * 8;
+  FASTCBM_ROLLED
+  for (int first = thread_index() / (Channels / 8) * kRowsInFlight; first < kRows;
+       first += kThreads / (Channels / 8) * kRowsInFlight) {
+    int tokens[kRowsInFlight], tokens_left[kRowsInFlight];
+    FASTCBM_UNROLL
+    for (int i = 0; i < kRowsInFlight; ++i) {
+      const Place at = places[first + i];
+      tokens[i] = first + i - (at.text - first_text);
+      tokens_left[i] = at.length - at.place;
+    }
+    float d[kRowsInFlight][8];
+    first_conv<T>(d, call, branch, channel, tokens_left,
+                  [&](int i, int k) { return table_rows[tokens[i] + k]; });
+    FASTCBM_UNROLL
+    for (int i = 0; i < kRowsInFlight; ++i)
+      store_eight(maps + (first + i) * kStride + channel, d[i]);
+  }
+  sync_block();
+
+  const int half = warp_index() / 4, warp_column = warp_index() % 4 * kWarpColumns;
+  const T* const warp_maps = maps + half * kWarpRows * kStride;
+  FASTCBM_ROLLED
+  for (int first = 0; first < Channels; first += kColumns) {
+    float outputs[4][4][4];  // [16 rows][8 columns][as mma holds them]
+    FASTCBM_UNROLL
+    for (int i = 0; i < 32; ++i) {
+      const int m = i / 8, n = i / 2 % 4, lower = i % 2;
+      const int column = first + warp_column + 8 * n + lane_column();
+      const uint32_t start =
+          deep >= 0 ? load_pair(static_cast<const T*>(call.second_bias) + deep * Channels + column)
+                    : load_pair(warp_maps + (16 * m + 8 * lower + lane_row()) * kStride + column);
+      outputs[m][n][2 * lower] = unpack<T>(start, 0);
+      outputs[m][n][2 * lower + 1] = unpack<T>(start, 1);
+    }
+    FASTCBM_ROLLED
+    for (int k = 0; k < kSteps && deep >= 0; ++k) {
+      const int step = first / kColumns * kSteps + k;
+      wait_older_copies();
+      sync_block();
+      uint32_t a[4], b[4][4];
+      FASTCBM_UNROLL
+      for (int n = 0; n < 4; ++n) {
+        load_two_b(b[n], stages + step % kStages * kStage + (warp_column + 8 * n) * kWeightStride,
+                   kWeightStride);
+      }
+      fetch(step + 2);
+      const T* shifted = warp_maps + k / kStepsPerTap * kStride + k % kStepsPerTap * kDepth;
+      FASTCBM_UNROLL
+      for (int i = 0; i < 8; ++i) {
+        const int m = i % 4, depth = i / 4;
+        load_a(a, shifted + 16 * m * kStride + 16 * depth, kStride);
         FASTCBM_UNROLL
-        for (int n = 0; n < 4; ++n)
-          load_two_b(b[n], stages + step % 2 * kStage + (warp_column + 8 * n) * kWeightStride,
-                     kWeightStride);
-        const T* shifted =
-            warp_maps + step / steps_per_tap * stride + step % steps_per_tap * kDepth;
-        FASTCBM_UNROLL
-        for (int i = 0; i < 8; ++i) {
-          const int m = i % 4, half = i / 4;
-          load_a(a, shifted + 16 * m * stride + 16 * half, stride);
-          FASTCBM_UNROLL
-          for (int n = 0; n < 4; ++n) mma<T>(outputs[m][n], a, b[n][2 * half], b[n][2 * half + 1]);
-        }
+        for (int n = 0; n < 4; ++n) mma<T>(outputs[m][n], a, b[n][2 * depth], b[n][2 * depth + 1]);
       }
     }
-    FASTCBM_UNROLL
-    for (int i = 0; i < 64; ++i) {
-      const int m = i / 16, n = i / 4 % 4, held = i % 4;
-      const int row = 16 * m + held / 2 * 8 + lane_row(),
-                channel = first + warp_column + 8 * n + lane_column();
-      float& output = outputs[m][n][held];
-      output = deep >= 0
-                   ? greater(output + call.second_bias[deep * channels + channel + held % 2], 0.0f)
-                   : unpack<T>(load_pair(warp_maps + row * stride + channel), held % 2);
-    }
-    pool(call, branch, places + warp_row, first + warp_column, outputs);
+    pool(call, 2 * block_x() + half, branch * Channels + first + warp_column,
+         places + half * kWarpRows, outputs);
   }
 }
 
-// Backward, this writes d again and spreads each pooled gradient to its winner. What follows are
-// plain products, which torch does: gathering G's rows for each text would read far more.
+// A thread takes one feature of one text. Of equal parts the first wins.
 template <class T>
-FASTCBM_KERNEL(kThreads)
+FASTCBM_KERNEL(kThreads, 4)
+void join_parts_kernel(ConvCall call) {
+  const int text = block_x(), size = call.branches * call.channels;
+  const int start = first_slot(call.texts, text, 1), end = first_slot(call.texts, text + 1, 1) - 1;
+  for (int feature = thread_index(); feature < size; feature += kThreads) {
+    int value = 0, winner = -1;
+    for (int part = part_of(start); start < end && part <= part_of(end - 1); ++part) {
+      const int key = call.best[int64_t(part + text) * size + feature],
+                row = ~key & (kWarpRows - 1);
+      if ((key & -kWarpRows) <= value) continue;
+      value = key & -kWarpRows;
+      winner = part / 2 * kOutputs + part % 2 * kWarpRows + row - start;
+    }
+    store_one(static_cast<T*>(call.pooled) + int64_t(text) * size + feature, float_of(value));
+    call.winners[int64_t(text) * size + feature] = winner;
+  }
+}
+
+// Backward, a warp takes one position of one branch. It writes d again, and spreads each pooled
+// gradient to its winner: in a plain branch as the gradient of d, and in a deep one as that of the
+// output here and of the one before, side by side. What follows are plain products, which torch
+// does: gathering G's rows for each text would read far more.
+template <class T>
+FASTCBM_KERNEL(kThreads, 4)
 void conv_backward_kernel(ConvCall call) {
   const int branch = block_y(), deep = branch - (call.branches - call.deep_branches);
   const int64_t positions = call.texts.tokens + call.texts.count;
-  const int64_t first = (int64_t(block_x()) * kThreads + thread_index()) * 8;
-  if (first >= positions * call.channels) return;
-  const Place at = place_of(call.texts, first / call.channels);
-  const int channel = first % call.channels;
+  const int position = block_x() * (kThreads / kWarp) + warp_index(), channel = 8 * lane_index();
+  if (position >= positions) return;
+  const Place at = place_in(call.texts, text_of_slot(call.texts, position, 1), position);
+  const int token = position - at.text;
+  if (channel >= call.channels) return;
+  if (branch == 0 && lane_index() < 2 && at.place < at.length)
+    call.places[2 * token + lane_index()] = lane_index() ? at.place : position;
+
   const int64_t feature = (int64_t(at.text) * call.branches + branch) * call.channels + channel;
-  float values[8];
-  FASTCBM_UNROLL
-  for (int i = 0; i < 8; ++i)
-    values[i] = call.winners[feature + i] == at.place ? call.d_pooled[feature + i] : 0;
-  store_eight(static_cast<T*>(call.d_outputs) + branch * positions * call.channels + first, values);
-  if (deep < 0) return;
-  first_conv<T>(values, call, branch, at, channel);
-  store_eight(static_cast<T*>(call.maps) + deep * positions * call.channels + first, values);
+  const Eight d_pooled = load_eight(static_cast<const T*>(call.pooled) + feature);
+  const Eight winners[] = {load_eight(call.winners + feature),
+                           load_eight(call.winners + feature + 4)};
+  T* const d_maps = static_cast<T*>(call.d_maps) +
+                    (int64_t(position) * call.branches + branch) * 3 * call.channels + channel;
+  const auto spread = [&](int slot, int place) {
+    float values[8];
+    FASTCBM_UNROLL
+    for (int i = 0; i < 8; ++i) {
+      const bool wins = place >= 0 && int(winners[i / 4].pairs[i % 4]) == place;
+      values[i] = wins ? unpack<T>(d_pooled.pairs[i / 2], i % 2) : 0;
+    }
+    store_eight(d_maps + slot * call.channels, values);
+  };
+  spread(1, at.place);
+  if (deep < 0) return spread(0, at.place);
+  spread(2, at.place - 1);
+  float d[1][8];
+  first_conv<T>(d, call, branch, channel, {at.length - at.place},
+                [&](int, int k) { return call.rows[token + k]; });
+  store_eight(static_cast<T*>(call.maps) + (deep * positions + position) * call.channels + channel,
+              d[0]);
 }
 
 }  // namespace
 
-int device_count() { return count_devices(); }
+int64_t conv_slots(int64_t texts, int64_t tokens) {
+  return 2 * tiles_of(tokens + texts, kOutputs) + texts;
+}
 
 void conv(const ConvCall& call, Target target) {
-  const int tiles = (call.texts.tokens + call.texts.count + kRows - 1) / kRows;
-  const int bytes =
-      2 * ((kRows + 1) * (call.channels + kSkew) + 2 * kStage) + (kRows + 1) * sizeof(Place);
+  const int64_t tiles = tiles_of(call.texts.tokens + call.texts.count, kOutputs);
+  const bool is_wide = call.channels == 256;
   with_type(target, [&](auto type) {
-    launch(conv_kernel<decltype(type)>, target.device, target.stream, tiles, call.branches,
-           kThreads, bytes, call);
+    using T = decltype(type);
+    launch(is_wide ? conv_kernel<T, 256> : conv_kernel<T, 128>, target,
+           {tiles, call.branches, kThreads, is_wide ? kSharedBytes<256> : kSharedBytes<128>}, call);
+    launch(join_parts_kernel<T>, target, {call.texts.count, 1, kThreads}, call);
   });
 }
 
 void conv_backward(const ConvCall& call, Target target) {
-  const int64_t eights = int64_t(call.texts.tokens + call.texts.count) * call.channels / 8;
+  const int64_t blocks = tiles_of(call.texts.tokens + call.texts.count, kThreads / kWarp);
   with_type(target, [&](auto type) {
-    launch(conv_backward_kernel<decltype(type)>, target.device, target.stream,
-           (eights + kThreads - 1) / kThreads, call.branches, kThreads, 0, call);
+    launch(conv_backward_kernel<decltype(type)>, target, {blocks, call.branches, kThreads}, call);
   });
 }
 

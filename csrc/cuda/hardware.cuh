@@ -2,6 +2,21 @@
 // the CPU, so that the kernels' own source can be tested without a GPU.
 #pragma once
 
+#include "cuda/kernels.h"
+
+namespace fastcbm::cuda {
+
+struct Grid {
+  int64_t blocks_x;
+  int blocks_y, threads, shared_bytes = 0;
+  // So many neighbouring blocks may wait for each other. Unless they are a cluster, the whole grid
+  // must fit on the device at once.
+  int team = 1;
+  bool clustered = false;
+};
+
+}  // namespace fastcbm::cuda
+
 #ifdef FASTCBM_EMULATED
 #include "shim.h"
 #else
@@ -15,7 +30,8 @@
 #include <string>
 #include <type_traits>
 
-#define FASTCBM_KERNEL(threads) __global__ __launch_bounds__(threads, 1)
+#define FASTCBM_KERNEL(threads, blocks_per_multiprocessor) \
+  __global__ __launch_bounds__(threads, blocks_per_multiprocessor)
 #define FASTCBM_DEVICE __device__ __forceinline__
 #define FASTCBM_UNROLL _Pragma("unroll")
 #define FASTCBM_ROLLED _Pragma("unroll 1")
@@ -28,6 +44,7 @@ using Fp16 = __half;
 FASTCBM_DEVICE int thread_index() { return threadIdx.x; }
 FASTCBM_DEVICE int block_x() { return blockIdx.x; }
 FASTCBM_DEVICE int block_y() { return blockIdx.y; }
+FASTCBM_DEVICE int blocks_x() { return gridDim.x; }
 FASTCBM_DEVICE void sync_block() { __syncthreads(); }
 
 FASTCBM_DEVICE char* shared_memory() {
@@ -40,9 +57,12 @@ FASTCBM_DEVICE Value shuffle_xor(Value value, int distance) {
   return __shfl_xor_sync(0xFFFFFFFF, value, distance);
 }
 
-FASTCBM_DEVICE void atomic_max(uint64_t* at, uint64_t value) {
-  atomicMax(reinterpret_cast<unsigned long long*>(at), static_cast<unsigned long long>(value));
+template <class Value>
+FASTCBM_DEVICE Value shuffle(Value value, int lane) {
+  return __shfl_sync(0xFFFFFFFF, value, lane);
 }
+
+FASTCBM_DEVICE int count_lanes(bool holds) { return __popc(__ballot_sync(0xFFFFFFFF, holds)); }
 
 // Two 16-bit values in one register, the first in its low half.
 template <class T>
@@ -66,10 +86,18 @@ FASTCBM_DEVICE float unpack(uint32_t pair, int half) {
 }
 
 FASTCBM_DEVICE uint32_t bits_of(float x) { return __float_as_uint(x); }
+FASTCBM_DEVICE float float_of(uint32_t bits) { return __uint_as_float(bits); }
+FASTCBM_DEVICE float square_root(float x) { return sqrtf(x); }
 FASTCBM_DEVICE float fast_log2(float x) { return __log2f(x); }
 FASTCBM_DEVICE float fast_reciprocal(float x) { return __fdividef(1.0f, x); }
 FASTCBM_DEVICE float fast_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// It is off by up to 2^-11, as much as one rounding to fp16.
+FASTCBM_DEVICE float fast_tanh(float x) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
   return x;
 }
 
@@ -111,6 +139,12 @@ FASTCBM_DEVICE void load_matrices(uint32_t (&out)[4], const void* row) {
 #undef FASTCBM_LDMATRIX
 }
 
+// Transposes an 8 x 8 matrix, of which each lane holds row g, columns t and t + 1.
+FASTCBM_DEVICE uint32_t transpose(uint32_t pair) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+  return pair;
+}
+
 // Starts copying 16 bytes to shared memory, or zeros where `real` is false.
 FASTCBM_DEVICE void copy_async(void* to, const void* from, bool real = true) {
   const uint32_t address = __cvta_generic_to_shared(to);
@@ -122,34 +156,117 @@ FASTCBM_DEVICE void copy_async(void* to, const void* from, bool real = true) {
 // Waits for this thread's copies. Other threads see them after the next sync_block.
 FASTCBM_DEVICE void wait_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
+// Ends a group of copies, and waits for all groups but the latest.
+FASTCBM_DEVICE void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+FASTCBM_DEVICE void wait_older_copies() { asm volatile("cp.async.wait_group 1;" ::: "memory"); }
+
+// A word that other blocks see whole, through the L2 cache.
+FASTCBM_DEVICE void publish(uint64_t* at, uint64_t word) {
+  asm volatile("st.relaxed.gpu.u64 [%0], %1;" ::"l"(at), "l"(word) : "memory");
+}
+FASTCBM_DEVICE uint64_t poll(const uint64_t* at) {
+  uint64_t word;
+  asm volatile("ld.relaxed.gpu.u64 %0, [%1];" : "=l"(word) : "l"(at) : "memory");
+  return word;
+}
+
+// The blocks of a cluster write to each other's shared memory. A barrier there counts the bytes,
+// and starts its next phase when as many have come as one thread told it to expect.
+#if __CUDA_ARCH__ >= 900
+#define FASTCBM_CLUSTER_ASM(...) asm volatile(__VA_ARGS__)
+#else
+#define FASTCBM_CLUSTER_ASM(...) __trap()
+#endif
+
+FASTCBM_DEVICE uint32_t shared_address(const void* at) { return __cvta_generic_to_shared(at); }
+
+FASTCBM_DEVICE void sync_cluster() {
+  FASTCBM_CLUSTER_ASM("barrier.cluster.arrive; barrier.cluster.wait;" :: : "memory");
+}
+FASTCBM_DEVICE void start_barrier(uint64_t* barrier) {
+  FASTCBM_CLUSTER_ASM(
+      "mbarrier.init.shared.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(
+          shared_address(barrier)) : "memory");
+}
+FASTCBM_DEVICE void expect_bytes(uint64_t* barrier, int bytes) {
+  FASTCBM_CLUSTER_ASM(
+      "mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(barrier)),
+      "r"(bytes) : "memory");
+}
+// Writes to where `at` and `barrier` are in that block of the cluster.
+FASTCBM_DEVICE void send_word(int block, uint32_t* at, uint64_t* barrier, uint32_t word) {
+  FASTCBM_CLUSTER_ASM(
+      "{ .reg .b32 at, barrier;\n"
+      "mapa.shared::cluster.u32 at, %0, %2;\n"
+      "mapa.shared::cluster.u32 barrier, %1, %2;\n"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [at], %3, [barrier]; }" ::"r"(
+          shared_address(at)),
+      "r"(shared_address(barrier)), "r"(block), "r"(word) : "memory");
+}
+FASTCBM_DEVICE void wait_phase(uint64_t* barrier, int parity) {
+  FASTCBM_CLUSTER_ASM(
+      "{ .reg .pred done;\n"
+      "again: mbarrier.try_wait.parity.shared.b64 done, [%0], %1;\n"
+      "@!done bra again; }" ::"r"(shared_address(barrier)),
+      "r"(parity) : "memory");
+}
+#undef FASTCBM_CLUSTER_ASM
+
 inline void check(cudaError_t status) {
   if (status != cudaSuccess)
     throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(status));
 }
 
+inline int attribute(cudaDeviceAttr name, int device) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, name, device));
+  return value;
+}
 inline int shared_memory_limit(int device) {
-  int bytes = 0;
-  check(cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
-  return bytes;
+  return attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
+}
+inline int multiprocessors(int device) { return attribute(cudaDevAttrMultiProcessorCount, device); }
+
+// A card that has clusters may still be running code that was built for an older one.
+template <class Arguments>
+bool runs_in_clusters(void (*kernel)(Arguments), int device) {
+  cudaFuncAttributes built;
+  check(cudaSetDevice(device));
+  check(cudaFuncGetAttributes(&built, kernel));
+  return built.ptxVersion >= 90 && attribute(cudaDevAttrClusterLaunch, device);
 }
 
 // Never allocates, synchronises or reads back, so that a CUDA graph can capture it.
 template <class Arguments>
-void launch(void (*kernel)(Arguments), int device, uintptr_t stream, int64_t blocks_x, int blocks_y,
-            int threads, int shared_bytes, Arguments arguments) {
-  if (blocks_x == 0 || blocks_y == 0) return;
-  check(cudaSetDevice(device));
+void launch(void (*kernel)(Arguments), Target target, Grid grid, Arguments arguments) {
+  if (grid.blocks_x == 0 || grid.blocks_y == 0) return;
+  check(cudaSetDevice(target.device));
   // Always the same value: another thread may be launching this kernel with another size.
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                             shared_memory_limit(device)));
-  void* parameters[] = {&arguments};
-  check(cudaLaunchKernel(kernel, dim3(blocks_x, blocks_y), dim3(threads), parameters, shared_bytes,
-                         reinterpret_cast<cudaStream_t>(stream)));
+                             shared_memory_limit(target.device)));
+  cudaLaunchAttribute team = {};
+  if (grid.clustered) {
+    team.id = cudaLaunchAttributeClusterDimension;
+    team.val.clusterDim = {unsigned(grid.team), 1, 1};
+  } else {
+    team.id = cudaLaunchAttributeCooperative;
+    team.val.cooperative = 1;
+  }
+  const cudaLaunchConfig_t config = {dim3(grid.blocks_x, grid.blocks_y),
+                                     dim3(grid.threads),
+                                     size_t(grid.shared_bytes),
+                                     reinterpret_cast<cudaStream_t>(target.stream),
+                                     &team,
+                                     grid.team > 1};
+  check(cudaLaunchKernelEx(&config, kernel, arguments));
 }
 
-inline int count_devices() {
-  int count = 0;
-  return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+inline Driver find_driver() {
+  Driver driver = {};
+  cudaDriverGetVersion(&driver.version);
+  driver.built_for = CUDART_VERSION;
+  if (cudaGetDeviceCount(&driver.devices) != cudaSuccess) driver.devices = 0;
+  return driver;
 }
 
 }  // namespace fastcbm::cuda

@@ -4,7 +4,7 @@
 //   received[j, h] = mean over i of P_h[i, j]                   keys as rows
 //   summaries[h] = sum over j of received[j, h] x_j
 //
-// The value projection of the summaries is a plain product, which torch does.
+// The last also starts `pooled` at the bias. torch then adds the summaries' value projection.
 #include "cuda/mix_scores.cuh"
 
 namespace fastcbm::cuda {
@@ -14,9 +14,9 @@ namespace {
 constexpr float kMasked = -1e30f;
 
 template <class T, int Heads>
-FASTCBM_KERNEL(kAttentionThreads)
+FASTCBM_KERNEL(kAttentionThreads, 2)
 void log_sums_kernel(AttentionArguments arguments) {
-  const Sweep<T, Heads> sweep(arguments);
+  Sweep<T, Heads, 0> sweep(arguments);
   if (!sweep.has_rows()) return;
   float tops[Heads][2], sums[Heads][2] = {};
   FASTCBM_UNROLL
@@ -54,9 +54,9 @@ void log_sums_kernel(AttentionArguments arguments) {
 }
 
 template <class T, int Heads>
-FASTCBM_KERNEL(kAttentionThreads)
+FASTCBM_KERNEL(kAttentionThreads, 2)
 void received_kernel(AttentionArguments arguments) {
-  const Sweep<T, Heads> sweep(arguments);
+  Sweep<T, Heads, 1> sweep(arguments);
   if (!sweep.has_rows()) return;
   float sums[Heads][2] = {};
   sweep.run(kKeys, [&](const float (&scores)[Heads][4], int first) {
@@ -66,10 +66,8 @@ void received_kernel(AttentionArguments arguments) {
       sweep.mix(mixed, scores, head);
       FASTCBM_UNROLL
       for (int held = 0; held < 4; ++held) {
-        const int query = first + sweep.column_of(held);
-        const float share =
-            fast_exp2(mixed[held] - arguments.call.log_sums[sweep.stats_of(query) + head]);
-        sums[head][held / 2] += query < sweep.length ? share : 0;
+        const float share = fast_exp2(mixed[held] - sweep.of_column(kLogSums, held, head));
+        sums[head][held / 2] += first + sweep.column_of(held) < sweep.length ? share : 0;
       }
     }
   });
@@ -80,29 +78,46 @@ void received_kernel(AttentionArguments arguments) {
       });
 }
 
-// A block takes 32 columns of one text. Its warps share the tokens, and are added in order.
-template <int Heads>
-FASTCBM_KERNEL(kAttentionThreads)
+constexpr int kSummaryThreads = 128, kTokensInFlight = 8;
+
+// A thread takes two columns of one text.
+template <class T, int Heads>
+FASTCBM_KERNEL(kSummaryThreads, 4)
 void summaries_kernel(MixAttentionCall call) {
-  const int text = block_x(), column = block_y() * kWarp + lane_index();
-  float sums[Heads] = {};
-  for (int64_t token = call.texts.offsets[text] + warp_index();
-       token < call.texts.offsets[text + 1] && column < call.width; token += kAttentionWarps) {
-    const float x = call.x[token * call.width + column];
-    FASTCBM_UNROLL
-    for (int head = 0; head < Heads; ++head) sums[head] += call.received[token * Heads + head] * x;
+  const int64_t text = block_x(), start = call.texts.offsets[text],
+                end = call.texts.offsets[text + 1];
+  for (int i = 2 * thread_index(); i < Heads * kHeadWidth && !block_y(); i += 2 * kSummaryThreads) {
+    store_pair(static_cast<T*>(call.pooled) + text * Heads * kHeadWidth + i,
+               start < end ? load_pair(static_cast<const T*>(call.value_bias) + i) : 0);
   }
-  float* const partial = reinterpret_cast<float*>(shared_memory());  // [head][thread]
+  const int column = 2 * (block_y() * kSummaryThreads + thread_index());
+  if (column >= call.width) return;
+  struct alignas(16) Shares {
+    float of[Heads];
+  };
+  float sums[Heads][2] = {};
+  for (int64_t first = start; first < end; first += kTokensInFlight) {
+    uint32_t pairs[kTokensInFlight];
+    Shares shares[kTokensInFlight];
+    FASTCBM_UNROLL
+    for (int i = 0; i < kTokensInFlight; ++i) {
+      const int64_t token = lesser(first + i, end - 1);
+      pairs[i] = load_pair(static_cast<const T*>(call.x) + token * call.width + column);
+      shares[i] = reinterpret_cast<const Shares*>(call.received)[token];
+    }
+    FASTCBM_UNROLL
+    for (int i = 0; i < kTokensInFlight; ++i) {
+      const uint32_t pair = first + i < end ? pairs[i] : 0;
+      FASTCBM_UNROLL
+      for (int j = 0; j < 2 * Heads; ++j)
+        sums[j / 2][j % 2] += shares[i].of[j / 2] * unpack<T>(pair, j % 2);
+    }
+  }
   FASTCBM_UNROLL
-  for (int head = 0; head < Heads; ++head)
-    partial[head * kAttentionThreads + thread_index()] = sums[head];
-  sync_block();
-  const int head = warp_index();
-  if (head >= Heads || column >= call.width) return;
-  float sum = 0;
-  for (int warp = 0; warp < kAttentionWarps; ++warp)
-    sum += partial[head * kAttentionThreads + warp * kWarp + lane_index()];
-  call.summaries[(int64_t(text) * Heads + head) * call.width + column] = sum;
+  for (int head = 0; head < Heads; ++head) {
+    store_pair(static_cast<T*>(call.summaries) + (text * Heads + head) * call.width + column,
+               pack<T>(sums[head][0], sums[head][1]));
+  }
 }
 
 }  // namespace
@@ -110,13 +125,13 @@ void summaries_kernel(MixAttentionCall call) {
 int64_t attention_tiles(int64_t texts, int64_t tokens) { return tokens / kTile + texts; }
 
 void mix_attention(const MixAttentionCall& call, Target target) {
-  with_sweep(call, target, [&](auto type, auto heads, auto launch_sweep) {
+  with_heads(call, target, [&](auto type, auto heads) {
+    using T = decltype(type);
     constexpr int kHeads = decltype(heads)::value;
-    launch_sweep(log_sums_kernel<decltype(type), kHeads>);
-    launch_sweep(received_kernel<decltype(type), kHeads>);
-    launch(summaries_kernel<kHeads>, target.device, target.stream, call.texts.count,
-           (call.width + kWarp - 1) / kWarp, kAttentionThreads, 4 * kHeads * kAttentionThreads,
-           call);
+    launch_sweep<Sweep<T, kHeads, 0>>(log_sums_kernel<T, kHeads>, call, target);
+    launch_sweep<Sweep<T, kHeads, 1>>(received_kernel<T, kHeads>, call, target);
+    const int parts = tiles_of(call.width, 2 * kSummaryThreads);
+    launch(summaries_kernel<T, kHeads>, target, {call.texts.count, parts, kSummaryThreads}, call);
   });
 }
 

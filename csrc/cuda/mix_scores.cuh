@@ -18,28 +18,33 @@ constexpr float kScoreScale = 0.125f;
 static_assert(kHeadWidth * kScoreScale * kScoreScale == 1);
 
 enum Side { kQueries, kKeys };
+// What is known of each token and head, in the order in which the passes find it.
+enum Statistic { kLogSums, kPulls, kMeans };
 
 struct AttentionArguments {
   MixAttentionCall call;
   int stages;  // With two, the next columns load while these are used. Small cards have one.
 };
 
-template <class T, int Heads>
+// A tile of tokens in shared memory has their vectors, and then the first `Known` statistics.
+template <class T, int Heads, int Known>
 class Sweep {
  public:
   static constexpr int kWidth = Heads * kHeadWidth, kStride = kWidth + kSkew;
-  static constexpr int kTileBytes = 2 * kTile * kStride;
-  static constexpr int kScratchStride = kTile + kSkew,
-                       kScratchBytes = 2 * Heads * kTile * kScratchStride;
+  static constexpr int kTileBytes = 2 * kTile * kStride + 4 * Known * kTile * Heads;
+  // The last pass keeps a tile of every head's scores there, and the others each warp's sums.
+  static constexpr int kScratchStride = kTile + kSkew;
+  static constexpr int kScratchBytes =
+      Heads * kTile * (Known > kMeans ? 2 * kScratchStride : 4 * kColumnWarps);
   static constexpr int shared_bytes(int stages) {
     return (1 + stages) * kTileBytes + kScratchBytes + 4 * Heads * Heads;
   }
 
-  int start, length, first_row;
+  int text, start, length, first_row;
 
   FASTCBM_DEVICE explicit Sweep(const AttentionArguments& arguments)
       : call_(arguments.call), stages_(arguments.stages) {
-    const int text = text_of_slot(call_.texts, block_x(), kTile);
+    text = text_of_slot(call_.texts, block_x(), kTile);
     start = call_.texts.offsets[text];
     length = int(call_.texts.offsets[text + 1]) - start;
     first_row = (block_x() - first_slot(call_.texts, text, kTile)) * kTile;
@@ -56,41 +61,52 @@ class Sweep {
   FASTCBM_DEVICE static int column_of(int held) {
     return warp_index() % kColumnWarps * 8 + lane_column() + held % 2;
   }
-  // A token's place in an array of [tokens, heads]. Those past the text read its last.
-  FASTCBM_DEVICE int stats_of(int token) const {
-    return (start + lesser(token, length - 1)) * Heads;
+  FASTCBM_DEVICE float of_row(Statistic which, int held, int head) const {
+    return statistics(tile(0))[(which * kTile + row_of(held)) * Heads + head];
+  }
+  FASTCBM_DEVICE float of_column(Statistic which, int held, int head) const {
+    return statistics(tile(1 + stage_))[(which * kTile + column_of(held)) * Heads + head];
   }
 
-  // Calls visit(scores, first column) in every thread, for each tile of columns; and then
-  // after(the columns' tile), which may use the barrier.
+  // For each tile of columns, calls visit(scores, first column) in the warps that have a real pair;
+  // and then after(the columns' tile, whether it was visited), which may use the barrier.
   template <class Visit, class After>
-  FASTCBM_DEVICE void run(Side rows, Visit visit, After after) const {
+  FASTCBM_DEVICE void run(Side rows, Visit visit, After after) {
     const Side columns = Side(1 - rows);
-    if (thread_index() < Heads * Heads)
-      mixing()[thread_index()] = call_.mixing[thread_index()] * (kScoreScale * kLog2E);
     fetch(tile(0), rows, first_row);
     fetch(tile(1), columns, 0);
-    for (int first = 0, stage = 0; first < length; first += kTile, stage = (stage + 1) % stages_) {
+    if (thread_index() < Heads * Heads) {
+      mixing()[thread_index()] =
+          load_one(static_cast<const T*>(call_.mixing) + thread_index()) * (kScoreScale * kLog2E);
+    }
+    const int warp_row = warp_index() / kColumnWarps * 16,
+              warp_column = warp_index() % kColumnWarps * 8;
+    for (int first = 0; first < length; first += kTile, stage_ ^= stages_ - 1) {
       wait_copies();
       sync_block();
       const bool more = first + kTile < length;
-      if (more && stages_ == 2) fetch(tile(2 - stage), columns, first + kTile);
+      if (more && stages_ == 2) fetch(tile(2 - stage_), columns, first + kTile);
 
-      const T* a_corner = tile(0) + warp_index() / kColumnWarps * 16 * kStride;
-      const T* b_corner = tile(1 + stage) + warp_index() % kColumnWarps * 8 * kStride;
-      float scores[Heads][4] = {};
-      FASTCBM_UNROLL
-      for (int k = 0; k < kWidth; k += 32) {
-        uint32_t a[4], b[4];
-        load_two_b(b, b_corner + k, kStride);
+      const bool is_real = greater(first_row + warp_row, first + warp_column) < length;
+      if (is_real) {
+        const T* a_corner = tile(0) + warp_row * kStride;
+        const T* b_corner = tile(1 + stage_) + warp_column * kStride;
+        float scores[Heads][4] = {};
         FASTCBM_UNROLL
-        for (int half = 0; half < 2; ++half) {
-          load_a(a, a_corner + k + 16 * half, kStride);
-          mma<T>(scores[k / kHeadWidth], a, b[2 * half], b[2 * half + 1]);
+        for (int i = 0; i < 2 * Heads; ++i) {
+          // The heads take turns, so that a product seldom waits for the one before.
+          const int head = i % Heads, k = head * kHeadWidth + i / Heads * 32;
+          uint32_t a[4], b[4];
+          load_two_b(b, b_corner + k, kStride);
+          FASTCBM_UNROLL
+          for (int half = 0; half < 2; ++half) {
+            load_a(a, a_corner + k + 16 * half, kStride);
+            mma<T>(scores[head], a, b[2 * half], b[2 * half + 1]);
+          }
         }
+        visit(scores, first);
       }
-      visit(scores, first);
-      after(tile(1 + stage));
+      after(tile(1 + stage_), is_real);
 
       if (more && stages_ == 1) {
         sync_block();
@@ -100,8 +116,8 @@ class Sweep {
   }
 
   template <class Visit>
-  FASTCBM_DEVICE void run(Side rows, Visit visit) const {
-    run(rows, visit, [](const T*) {});
+  FASTCBM_DEVICE void run(Side rows, Visit visit) {
+    run(rows, visit, [](const T*, bool) {});
   }
 
   // J of one head, in base 2.
@@ -133,7 +149,7 @@ class Sweep {
     float value = partial[slot];
     for (int warp = 1; warp < kColumnWarps; ++warp)
       value = combine(value, partial[warp * kTile * Heads + slot]);
-    write(stats_of(first_row) + slot, value);
+    write((start + first_row) * Heads + slot, value);
   }
 
  private:
@@ -141,38 +157,49 @@ class Sweep {
     return reinterpret_cast<T*>(scratch() + kScratchBytes + index * kTileBytes);
   }
 
+  FASTCBM_DEVICE static float* statistics(T* tile) {
+    return reinterpret_cast<float*>(tile + kTile * kStride);
+  }
+
   // Tokens past the text's end become zeros.
   FASTCBM_DEVICE void fetch(T* to, Side side, int first) const {
-    const T* from =
-        static_cast<const T*>(call_.queries_keys) + (int64_t(start) * 2 + side) * kWidth;
-    FASTCBM_ROLLED
-    for (int i = thread_index(); i < kTile * kWidth / 8; i += kAttentionThreads) {
-      const int row = i / (kWidth / 8), k = i % (kWidth / 8) * 8;
-      copy_async(to + row * kStride + k,
-                 from + int64_t(lesser(first + row, length - 1)) * 2 * kWidth + k,
-                 first + row < length);
+    constexpr int kEights = kWidth / 8, kRowStep = kAttentionThreads / kEights;
+    const int k = thread_index() % kEights * 8, last = length - 1 - first;
+    const T* from = static_cast<const T*>(call_.queries_keys) +
+                    (int64_t(start + first) * 2 + side) * kWidth + k;
+    FASTCBM_UNROLL
+    for (int i = 0; i < kTile; i += kRowStep) {
+      const int row = i + thread_index() / kEights;
+      copy_async(to + row * kStride + k, from + lesser(row, last) * 2 * kWidth, row <= last);
     }
+    const int at = 4 * thread_index(), which = at / (kTile * Heads), row = at / Heads % kTile;
+    if (which >= Known) return;
+    const float* known = which == kLogSums ? call_.log_sums
+                         : which == kPulls ? call_.pulls
+                                           : call_.means;
+    copy_async(statistics(to) + at,
+               known + (start + first + lesser(row, last)) * Heads + at % Heads, row <= last);
   }
 
   const MixAttentionCall& call_;
-  int stages_;
+  int stages_, stage_ = 0;
 };
 
-// Calls use(T{}, heads as a constant, launcher of a sweep kernel).
+template <class Shape>
+void launch_sweep(void (*kernel)(AttentionArguments), const MixAttentionCall& call, Target target,
+                  int sides = 1) {
+  const int stages = Shape::shared_bytes(2) <= shared_memory_limit(target.device) ? 2 : 1;
+  const int64_t tiles = attention_tiles(call.texts.count, call.texts.tokens);
+  launch(kernel, target, {tiles, sides, kAttentionThreads, Shape::shared_bytes(stages)},
+         AttentionArguments{call, stages});
+}
+
+// Calls use(T{}, the number of heads as a constant).
 template <class Use>
-void with_sweep(const MixAttentionCall& call, Target target, Use use) {
-  const auto with_heads = [&](auto type, auto heads) {
-    using Shape = Sweep<decltype(type), decltype(heads)::value>;
-    const int stages = Shape::shared_bytes(2) <= shared_memory_limit(target.device) ? 2 : 1;
-    use(type, heads, [&](void (*kernel)(AttentionArguments)) {
-      launch(kernel, target.device, target.stream,
-             attention_tiles(call.texts.count, call.texts.tokens), 1, kAttentionThreads,
-             Shape::shared_bytes(stages), AttentionArguments{call, stages});
-    });
-  };
+void with_heads(const MixAttentionCall& call, Target target, Use use) {
   with_type(target, [&](auto type) {
-    call.heads == 8 ? with_heads(type, std::integral_constant<int, 8>())
-                    : with_heads(type, std::integral_constant<int, 4>());
+    call.heads == 8 ? use(type, std::integral_constant<int, 8>())
+                    : use(type, std::integral_constant<int, 4>());
   });
 }
 

@@ -6,7 +6,7 @@ namespace fastcbm::cuda {
 namespace {
 
 template <class T>
-FASTCBM_KERNEL(kWarp)
+FASTCBM_KERNEL(kWarp, 1)
 void probe_kernel(ProbeCall call) {
   const int lane = lane_index();
   const Eight* given = static_cast<const Eight*>(call.given);
@@ -31,14 +31,18 @@ void probe_kernel(ProbeCall call) {
   }
   out[12] = pack<T>(unpack<T>(b.pairs[2], 1) * 1.003f, unpack<T>(b.pairs[3], 0));
   out[13] = shuffle_xor(a.pairs[0], 4);
+  out[14] = shuffle(a.pairs[1], lane * 5 % kWarp);
+  out[15] = count_lanes(unpack<T>(a.pairs[2], 0) > 0);
+  out[16] = transpose(a.pairs[3]);
 }
 
 }  // namespace
 
+Driver driver() { return find_driver(); }
+
 void probe(const ProbeCall& call, Target target) {
   with_type(target, [&](auto type) {
-    launch(probe_kernel<decltype(type)>, target.device, target.stream, 1, 1, kWarp,
-           kWarp * sizeof(Eight), call);
+    launch(probe_kernel<decltype(type)>, target, {1, 1, kWarp, kWarp * sizeof(Eight)}, call);
   });
 }
 

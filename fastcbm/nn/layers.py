@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from fastcbm import architecture
 from fastcbm.config import NetworkConfig
 from fastcbm.ops import reference
 from fastcbm.ops.conv import conv
@@ -29,6 +30,26 @@ class Parameters(dict[str, Tensor]):
     def of(self, layer: str) -> list[Tensor]:
         """Return the weights of one `layer`, in the order that its op takes them."""
         return [weight for name, weight in self.items() if name.startswith(layer)]
+
+
+def uploaded(array: NDArray[Any], device: torch.device) -> Tensor:
+    """Copy an `array` to a `device`. From pinned memory, that does not wait for a GPU."""
+    tensor = torch.tensor(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+def window_maxima(rows: Tensor, texts_of_rows: Tensor, count: int) -> Tensor:
+    """Return the maxima of `rows`, which are not negative, over each of `count` texts."""
+    # `segment_reduce` gives a negative gradient in full to each of several equal maxima. Unlike a
+    # sum, a maximum is the same in any order, so a GPU's atomics do no harm.
+    start = rows.new_full((count, rows.shape[1]), -1)  # Never equal to a ReLU's output.
+    owners = texts_of_rows[:, None].expand_as(rows)
+    return start.scatter_reduce(0, owners, rows, "amax", include_self=False)
+
+
+def window_sums(rows: Tensor, shares: Tensor, offsets: Tensor) -> Tensor:
+    """Return the sum of `rows` times their `shares` over each text, always in the same order."""
+    return torch.segment_reduce(rows * shares[:, None], "sum", offsets=offsets, unsafe=True)
 
 
 @dataclass
@@ -79,6 +100,10 @@ class TorchLayers(ABC):
     @abstractmethod
     def _linear(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor: ...
 
+    def features(self, texts: Batch) -> Tensor:
+        """Return what the last layer reads of whole `texts`."""
+        return architecture.join(self, *architecture.pooled(self, texts))
+
     def fuse(self, peaks: Tensor, means: Tensor) -> Tensor:
         return self._linear(peaks, *self.weights.of("fuse")) + means
 
@@ -95,25 +120,19 @@ class TorchLayers(ABC):
         return torch.cat(list(parts))
 
     def segment_max(self, rows: Tensor, offsets: NDArray[np.int64]) -> Tensor:
-        return self._reduce(rows, offsets, "amax")
+        count = len(offsets) - 1
+        return window_maxima(
+            rows, self._tensor(np.repeat(np.arange(count), np.diff(offsets))), count
+        )
 
     def segment_sum(
         self, rows: Tensor, weights: NDArray[np.float64], offsets: NDArray[np.int64]
     ) -> Tensor:
-        return self._reduce(rows * rows.new_tensor(weights)[:, None], offsets, "sum")
-
-    def _reduce(self, rows: Tensor, offsets: NDArray[np.int64], how: str) -> Tensor:
-        # `segment_reduce` gives a negative gradient in full to each of several equal maxima.
-        count = len(offsets) - 1
-        owners = self._tensor(np.repeat(np.arange(count), np.diff(offsets)))[:, None]
-        start = rows.new_full((count, rows.shape[1]), -1)  # Never equal to a ReLU's output.
-        return start.scatter_reduce(0, owners.expand_as(rows), rows, how, include_self=False)
+        shares = self._tensor(weights).to(torch.promote_types(rows.dtype, torch.float32))
+        return window_sums(rows, shares, self._tensor(offsets))
 
     def _tensor(self, array: NDArray[Any]) -> Tensor:
-        tensor = torch.tensor(array)
-        if not self.embeddings.is_cuda:
-            return tensor
-        return tensor.pin_memory().to(self.embeddings.device, non_blocking=True)
+        return uploaded(array, self.embeddings.device)
 
 
 class Padded(NamedTuple):
@@ -154,11 +173,12 @@ class ReferenceLayers(TorchLayers):
 
 
 class Tokens(NamedTuple):
-    """Token `t` is `vectors[rows[t]]`, and `offsets` says where each text starts."""
+    """Token `t` is `vectors[rows[t]]`. `offsets` and `uses` are as in `ops.conv.conv`."""
 
     vectors: Tensor
     rows: Tensor
     offsets: Tensor
+    uses: Tensor | None = None
 
 
 class States(NamedTuple):
@@ -171,6 +191,9 @@ class States(NamedTuple):
 class FusedLayers(TorchLayers):
     """These layers take packed texts, and run on the kernels wherever one fits."""
 
+    states: Tensor
+    """These are the Bi-LSTM's latest states."""
+
     def embed(self, windows: Batch) -> Tokens:
         distinct, rows = np.unique(windows.ids, return_inverse=True)
         vectors = self.embeddings
@@ -179,16 +202,20 @@ class FusedLayers(TorchLayers):
         return Tokens(vectors, self._tensor(rows.astype(np.int32)), self._tensor(windows.offsets))
 
     def conv(self, tokens: Tokens) -> Tensor:
-        return conv(*tokens, self.config.conv_windows, *self.weights.of("conv"))
+        vectors, rows, offsets, uses = tokens
+        weights = self.weights.of("conv")
+        return conv(vectors, rows, offsets, self.config.conv_windows, *weights, uses=uses)
 
     def lstm(self, tokens: Tokens) -> States:
-        return States(lstm(*tokens, *self.weights.of("lstm")), tokens.offsets)
+        vectors, rows, offsets, uses = tokens
+        self.states = x = lstm(vectors, rows, offsets, *self.weights.of("lstm"), uses=uses)
+        return States(x, offsets)
 
     def mix_attention(self, states: States) -> Tensor:
         return mix_attention(*states, *self.weights.of("attention"))[0]
 
     def conv_attention(self, tokens: Tokens) -> Tensor:
-        return conv_attention(*tokens, *self.weights.of("conv"))
+        return conv_attention(*tokens[:3], *self.weights.of("conv"))
 
     def conv_over(self, states: States) -> Tensor:
         x, offsets = states
@@ -197,7 +224,8 @@ class FusedLayers(TorchLayers):
 
     def mean(self, states: States) -> Tensor:
         x, offsets = states
-        sums = torch.segment_reduce(x, "sum", offsets=offsets, unsafe=True)
+        wide = x.to(torch.promote_types(x.dtype, torch.float32))
+        sums = torch.segment_reduce(wide, "sum", offsets=offsets, unsafe=True)
         return sums / offsets.diff().clamp(min=1)[:, None]
 
     def _linear(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

@@ -33,7 +33,7 @@ class _OverTexts(nn.Module, ABC):
             raise ValueError(f"pool must be {usual_pool!r} or None, not {pool!r}.")
         self.pool = pool
         # This imports the compiler, which training and classifying do without.
-        torch.compiler.assume_constant_result(self_check_results.passed)
+        torch.compiler.assume_constant_result(self_check_results.may_run)
 
     @abstractmethod
     def _pooled(self, packed: Tensor, offsets: Tensor) -> Tensor: ...

@@ -1,11 +1,10 @@
 """Builds any preset as a torch module, whose parameters have the names of the model file."""
 
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from fastcbm import architecture
 from fastcbm.architecture import Weights
 from fastcbm.config import NetworkConfig
 from fastcbm.nn import initial
@@ -84,7 +83,7 @@ class Network(nn.Module):
         embeddings: Tensor,
         dropout: Tensor | None = None,
         layers: type[TorchLayers] = FusedLayers,
-    ) -> Tensor:
+    ) -> Any:
         """Return the logits, as [texts, outputs].
 
         Parameters
@@ -98,4 +97,9 @@ class Network(nn.Module):
         layers : type, default=FusedLayers
             Which implementation of the layers runs.
         """
-        return architecture.logits(layers(self.config, self.weights, embeddings, dropout), texts)
+        chosen = layers(self.config, self.weights, embeddings, dropout)
+        return self.outputs(chosen, chosen.features(texts))
+
+    def outputs(self, layers: TorchLayers, features: Tensor) -> Any:
+        """Return what `forward` does, from the `features` that some `layers` gave."""
+        return layers.output(features)

@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from datetime import timedelta
 from importlib import import_module
 from typing import cast
 
@@ -19,6 +20,10 @@ from fastcbm.config import RunSettings
 from fastcbm.errors import InputError, Interrupted
 
 _CPU = torch.device("cpu")
+# One rank may work alone for hours, as on a teacher's answers. `torchrun` ends all if one dies.
+_LONGEST_WAIT = timedelta(days=7)
+# Flags go by gloo in any case, so that reading one does not wait for the GPU.
+BACKENDS = {"cpu": "gloo", "cuda": "cpu:gloo,cuda:nccl"}
 
 
 @dataclass(frozen=True)
@@ -50,11 +55,11 @@ class Ranks:
     def any(self, holds: bool) -> bool:
         if self.count == 1:
             return holds
-        return bool(self.sum_(torch.tensor(int(holds), device=self.device)))
+        return bool(self.sum_(torch.tensor(int(holds))))
 
     def agree(self, value: str) -> bool:
         digest = xxhash.xxh32_intdigest(value.encode())
-        total = int(self.sum_(torch.tensor(digest, device=self.device)))
+        total = int(self.sum_(torch.tensor(digest)))
         return not self.any(total != digest * self.count)
 
 
@@ -70,11 +75,17 @@ def training_device(settings: RunSettings) -> torch.device:
     return torch.device("cuda", index)
 
 
+def gpu_dtype(device: torch.device) -> torch.dtype:
+    """Return the 16-bit dtype that the network computes in on a GPU."""
+    is_old = device.type == "cuda" and not gpu.has_bf16(device.index)
+    return torch.float16 if is_old else torch.bfloat16
+
+
 def training_autocast(device: torch.device) -> torch.autocast:
     """Compute in bf16, where the device has it."""
     on_gpu = device.type == "cuda"
-    low = torch.cuda.is_bf16_supported(False) if on_gpu else cpu.training_precision() == "bf16"
-    return torch.autocast(device.type, torch.bfloat16, enabled=low)
+    low = gpu.has_bf16(device.index) if on_gpu else cpu.training_precision() == "bf16"
+    return torch.autocast(device.type, torch.bfloat16 if low else None, enabled=low)
 
 
 @contextmanager
@@ -88,14 +99,14 @@ def launched_ranks(device: torch.device) -> Iterator[Ranks]:
     # Imported later, as DistributedDataParallel would, this keeps the group in default arguments.
     # Its threads would then outlive the interpreter, and may abort the process as it exits.
     import_module("torch.distributed.nn.functional")
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    distributed.init_process_group(BACKENDS[device.type], timeout=_LONGEST_WAIT)
     ranks = Ranks(device, distributed.get_rank(), distributed.get_world_size())
     try:
         yield ranks
         # The others wait until the first has saved: `torchrun` ends all if one leaves badly.
-        distributed.barrier()
+        ranks.any(False)
     except Interrupted:
-        distributed.barrier()
+        ranks.any(False)
         raise
     finally:
         # A wrapper that outlived the group would join gloo's threads while holding the GIL, which

@@ -8,13 +8,27 @@ from torch import Tensor
 
 from fastcbm import _C
 from fastcbm.ops import reference
-from fastcbm.ops.library import define, differentiate, floats, has_kernel, kernels_for, view
+from fastcbm.ops.library import (
+    define,
+    differentiate,
+    floats,
+    has_kernel,
+    kernels_for,
+    operands,
+    results,
+    view,
+)
 from fastcbm.ops.linear import linear
 from fastcbm.ops.padding import pad
 
 
 def conv(
-    vectors: Tensor, rows: Tensor, offsets: Tensor, windows: Sequence[int], *weights: Tensor
+    vectors: Tensor,
+    rows: Tensor,
+    offsets: Tensor,
+    windows: Sequence[int],
+    *weights: Tensor,
+    uses: Tensor | None = None,
 ) -> Tensor:
     """Return the pooled features of each text, as [texts, branches * channels].
 
@@ -28,9 +42,12 @@ def conv(
         The tokens that each convolution spans.
     *weights : Tensor
         Those of `reference.conv_maps`.
+    uses : Tensor, optional
+        What `batches.token_uses` gives for the `rows`. It spares the backward pass on a GPU a sort.
     """
-    run = fused if covers(vectors, windows, weights[0].shape[1]) else on_reference
-    return run(vectors, rows, offsets, windows, *weights)
+    if covers(vectors, windows, weights[0].shape[1]):
+        return fused(vectors, rows, offsets, windows, *weights, uses=uses)
+    return on_reference(vectors, rows, offsets, windows, *weights)
 
 
 def covers(vectors: Tensor, windows: Sequence[int], channels: int) -> bool:
@@ -47,11 +64,17 @@ def on_reference(
 
 
 def fused(
-    vectors: Tensor, rows: Tensor, offsets: Tensor, windows: Sequence[int], *weights: Tensor
+    vectors: Tensor,
+    rows: Tensor,
+    offsets: Tensor,
+    windows: Sequence[int],
+    *weights: Tensor,
+    uses: Tensor | None = None,
 ) -> Tensor:
     """Compute `conv` on the kernels."""
-    first_weight, *rest = (weight.float() for weight in weights)
-    return from_table(table(vectors, first_weight), rows, offsets, list(windows), *rest)[0]
+    first_weight, first_bias, second_weight, second_bias = operands(vectors, *weights)
+    given = table(vectors, first_weight), rows, offsets, list(windows)
+    return from_table(*given, first_bias, second_weight, second_bias, uses)[0]
 
 
 def table(vectors: Tensor, first_weight: Tensor) -> Tensor:
@@ -63,7 +86,7 @@ def _allocate(
     table: Tensor, rows: Tensor, offsets: Tensor, windows: object, first_bias: Tensor, *_: object
 ) -> tuple[Tensor, Tensor]:
     shape = offsets.shape[0] - 1, first_bias.numel()
-    return floats(table, *shape), table.new_empty(shape, dtype=torch.int32)
+    return results(table, *shape), table.new_empty(shape, dtype=torch.int32)
 
 
 @define("conv", _allocate)
@@ -75,6 +98,7 @@ def from_table(
     first_bias: Tensor,
     second_weight: Tensor,
     second_bias: Tensor,
+    uses: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
     """Return the pooled features, and the position that each came from."""
     pooled, winners = _allocate(table, rows, offsets, windows, first_bias)
@@ -87,52 +111,54 @@ def from_table(
 
 def _allocate_gradients(
     d_pooled: Tensor,
+    pooled: Tensor,
     winners: Tensor,
     table: Tensor,
     rows: Tensor,
     offsets: Tensor,
     first_bias: Tensor,
     second_weight: Tensor,
-    windows: object,
+    *_: object,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    d_table = table.new_empty(table.shape)
-    return d_table, floats(table, *first_bias.shape), floats(table, *second_weight.shape)
+    d_table, d_biases = table.new_empty(table.shape), results(table, 2, *first_bias.shape)
+    return d_table, d_biases, results(table, *second_weight.shape)
 
 
 @define("conv_backward", _allocate_gradients)
 def _gradients(
     d_pooled: Tensor,
+    pooled: Tensor,
     winners: Tensor,
     table: Tensor,
     rows: Tensor,
     offsets: Tensor,
     first_bias: Tensor,
     second_weight: Tensor,
+    uses: Tensor | None,
     windows: Sequence[int],
 ) -> tuple[Tensor, Tensor, Tensor]:
-    given = d_pooled, winners, table, rows, offsets, first_bias, second_weight
-    d_table, _, d_second_weight = _allocate_gradients(*given, windows)
+    """Return the gradients of the table, of both biases in every branch, and of the weight."""
+    given = winners, table, rows, offsets, first_bias, second_weight
+    d_table, _, d_second_weight = _allocate_gradients(d_pooled, pooled, *given)
+    d_pooled = d_pooled * (pooled > 0)
     d_first_bias = floats(table, d_pooled.shape[0], *first_bias.shape)
-    results = d_table, d_first_bias, d_second_weight
-    arrays = map(view, given + results)
+    arrays = map(view, (d_pooled, *given, d_table, d_first_bias, d_second_weight))
     _C.conv_backward(kernels_for(table.dtype), windows, *arrays, torch.get_num_threads())
-    return d_table, d_first_bias.sum(0), d_second_weight
+    d_biases = torch.stack([d_first_bias.sum(0), d_pooled.sum(0).view_as(first_bias)])
+    return d_table, d_biases, d_second_weight
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    table, rows, offsets, ctx.windows, first_bias, second_weight, _ = inputs
-    ctx.save_for_backward(*output, table, rows, offsets, first_bias, second_weight)
+    table, rows, offsets, ctx.windows, first_bias, second_weight, _, uses = inputs
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*output, table, rows, offsets, first_bias, second_weight, uses)
 
 
-def _backward(ctx: Any, d_pooled: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-    pooled, winners, table, rows, offsets, first_bias, second_weight = ctx.saved_tensors
-    d_pooled = d_pooled * (pooled > 0)
-    d_table, d_first_bias, d_second_weight = _gradients(
-        d_pooled, winners, table, rows, offsets, first_bias, second_weight, ctx.windows
-    )
-    plain_branches = first_bias.shape[0] - second_weight.shape[0]
-    d_second_bias = d_pooled.sum(0).view_as(first_bias)[plain_branches:]
-    return d_table, None, None, None, d_first_bias, d_second_weight, d_second_bias
+def _backward(ctx: Any, d_pooled: Tensor, _: None) -> tuple[Tensor | None, ...]:
+    given = *ctx.saved_tensors, ctx.windows
+    d_table, d_biases, d_second_weight = _gradients(d_pooled, *given)
+    d_second_bias = d_biases[1, len(ctx.windows) - d_second_weight.shape[0] :]
+    return d_table, None, None, None, d_biases[0], d_second_weight, d_second_bias, None
 
 
 differentiate("conv", _save, _backward)

@@ -21,8 +21,13 @@ def conv_attention(vectors: Tensor, rows: Tensor, offsets: Tensor, *weights: Ten
     *weights : Tensor
         Those of `reference.conv_attention`.
     """
-    covered = has_kernel("conv_attention", vectors, [weights[0].shape[1]], fits_cuda=False)
-    return (fused if covered else on_reference)(vectors, rows, offsets, *weights)
+    run = fused if covers(vectors, weights[0].shape[1]) else on_reference
+    return run(vectors, rows, offsets, *weights)
+
+
+def covers(vectors: Tensor, channels: int) -> bool:
+    """Tell whether a kernel takes such `vectors` and `channels`. Only the CPU has one."""
+    return has_kernel("conv_attention", vectors, [channels], fits_cuda=False)
 
 
 def on_reference(vectors: Tensor, rows: Tensor, offsets: Tensor, *weights: Tensor) -> Tensor:

@@ -19,6 +19,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # `torch.library.custom_op` would import dynamo at its first call, which takes over a second.
 LIBRARY = torch.library.Library("fastcbm", "DEF")
 
+GPU_TYPE = "cuda"  # The emulator makes it "cpu".
+
 _PRECISIONS: dict[torch.dtype, Precision] = {torch.bfloat16: "bf16", torch.int8: "int8"}
 _int8_gradients = ContextVar("int8_gradients", default=False)
 
@@ -65,10 +67,26 @@ def differentiate(name: str, save: Callable[..., None], backward: Callable[..., 
     torch.library.register_autograd(f"fastcbm::{name}", backward, setup_context=save, lib=LIBRARY)
 
 
+def on_gpu(x: Tensor) -> bool:
+    """Tell whether the ops would take `x` to the CUDA kernels."""
+    return x.device.type == GPU_TYPE
+
+
 def compute_dtype(x: Tensor) -> torch.dtype:
-    """Return autocast's dtype, or else that of `x`. Weights and their gradients stay in fp32."""
+    """Return autocast's dtype, or else that of `x`."""
     cast = torch.is_autocast_enabled(x.device.type) and x.dtype != torch.float64
     return torch.get_autocast_dtype(x.device.type) if cast else x.dtype
+
+
+def operands(x: Tensor, *tensors: Tensor) -> list[Tensor]:
+    """Cast `tensors` for an op on `x`. A CPU's kernels take fp32, and round it as they pack it."""
+    dtype = compute_dtype(x) if on_gpu(x) else torch.float32
+    return [tensor.to(dtype) for tensor in tensors]
+
+
+def results(like: Tensor, *shape: int) -> Tensor:
+    """Allocate a result of some `shape`: in fp32 on a CPU, and on a GPU in the dtype of `like`."""
+    return like.new_empty(shape) if on_gpu(like) else floats(like, *shape)
 
 
 @contextmanager
@@ -104,9 +122,9 @@ def has_kernel(op: str, x: Tensor, cpu_widths: Sequence[int], fits_cuda: bool) -
         Whether the CUDA kernel is built for this shape.
     """
     dtype = compute_dtype(x)
-    if x.device.type == "cuda":
+    if on_gpu(x):
         low = dtype in (torch.bfloat16, torch.float16)
-        return low and fits_cuda and self_check_results.passed(op, x.device.index)
+        return low and self_check_results.may_run(op, x.device.index, fits_cuda)
     fits_cpu = all(width % WIDTH_STEP == 0 for width in cpu_widths)
     return x.device.type == "cpu" and dtype in (torch.float32, torch.bfloat16) and fits_cpu
 

@@ -1,13 +1,14 @@
 """Computes `x @ weight.T + bias` with the kernels' matrix product.
 
 Unlike torch's bf16 product on the CPU, it casts the weights as it packs them, and compiles nothing
-when the number of rows changes, as it does at every step.
+when the number of rows changes, as it does at every step. A GPU uses torch's own product.
 """
 
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from fastcbm import _C
 from fastcbm.ops.library import (
@@ -16,6 +17,7 @@ from fastcbm.ops.library import (
     differentiate,
     gradient_dtype,
     kernels_for,
+    on_gpu,
     strided_view,
     view,
 )
@@ -24,8 +26,11 @@ from fastcbm.ops.library import (
 def linear(
     x: Tensor, weight: Tensor, bias: Tensor | None = None, *, as_table: bool = False
 ) -> Tensor:
-    """Return `x @ weight.T + bias` in fp32, or with `as_table` in the dtype of the computation."""
+    """Return `x @ weight.T + bias`: on a CPU in fp32, unless it is wanted `as_table`."""
     dtype = compute_dtype(x)
+    if on_gpu(x):
+        bias = None if bias is None else bias.to(dtype)
+        return functional.linear(x.to(dtype), weight.to(dtype), bias)
     bias = None if bias is None else bias.float()
     return product(x, weight.float(), bias, dtype, dtype if as_table else torch.float32)
 
@@ -36,7 +41,7 @@ def _allocate(
     return x.new_empty(x.shape[0], weight.shape[0], dtype=out_dtype)
 
 
-@define("linear", _allocate)
+@define("linear", _allocate, on_cuda=False)
 def product(
     x: Tensor, weight: Tensor, bias: Tensor | None, dtype: torch.dtype, out_dtype: torch.dtype
 ) -> Tensor:

@@ -14,6 +14,8 @@ from fastcbm.ops.library import (
     floats,
     has_kernel,
     kernels_for,
+    operands,
+    results,
     view,
 )
 from fastcbm.ops.padding import pad
@@ -38,7 +40,7 @@ def mix_attention(x: Tensor, offsets: Tensor, *weights: Tensor) -> tuple[Tensor,
 
 def covers(x: Tensor, width: int, heads: int, head_width: int) -> bool:
     """Tell whether a kernel takes an `x` of this `width`, and so many `heads` of `head_width`."""
-    fits_cuda = heads in (4, 8) and head_width == 64
+    fits_cuda = heads in (4, 8) and head_width == 64 and width % 2 == 0
     return has_kernel("mix_attention", x, [width, head_width], fits_cuda=fits_cuda)
 
 
@@ -51,17 +53,17 @@ def on_reference(x: Tensor, offsets: Tensor, *weights: Tensor) -> tuple[Tensor, 
 
 def fused(x: Tensor, offsets: Tensor, *weights: Tensor) -> tuple[Tensor, Tensor]:
     """Compute `mix_attention` on the kernels."""
-    weight, bias, mixing = (weight.float() for weight in weights)
-    return attend(x.float(), offsets, weight, bias, mixing, compute_dtype(x))[:2]
+    inputs, weight, bias, mixing = operands(x, x, *weights)
+    return attend(inputs, offsets, weight, bias, mixing, compute_dtype(x))[:2]
 
 
 def _allocate(
     x: Tensor, offsets: Tensor, weight: Tensor, bias: Tensor, mixing: Tensor, dtype: torch.dtype
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     (tokens, width), texts, heads = x.shape, offsets.shape[0] - 1, mixing.shape[0]
-    pooled, received = floats(x, texts, weight.shape[1]), floats(x, tokens, heads)
+    pooled, received = results(x, texts, weight.shape[1]), floats(x, tokens, heads)
     queries_keys = x.new_empty(tokens, 2 * weight.shape[1], dtype=dtype)
-    return pooled, received, queries_keys, floats(x, texts, heads, width), floats(x, tokens, heads)
+    return pooled, received, queries_keys, results(x, texts, heads, width), floats(x, tokens, heads)
 
 
 @define("mix_attention", _allocate)
@@ -69,45 +71,62 @@ def attend(
     x: Tensor, offsets: Tensor, weight: Tensor, bias: Tensor, mixing: Tensor, dtype: torch.dtype
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     """Return the two results, and three tensors that only the backward pass reads."""
-    results = _allocate(x, offsets, weight, bias, mixing, dtype)
-    pooled, received, queries_keys, summaries, log_sums = map(view, results)
+    outputs = _allocate(x, offsets, weight, bias, mixing, dtype)
+    pooled, received, queries_keys, summaries, log_sums = map(view, outputs)
     log_sums.fill(0)  # The CPU has whole rows of scores at hand, and needs none.
     threads = torch.get_num_threads()
     packed = _C.MixAttention(kernels_for(dtype), view(weight), view(bias), view(mixing), threads)
     packed.apply(view(x), view(offsets), pooled, received, threads, queries_keys, summaries)
-    return results
+    return outputs
 
 
 def _allocate_gradients(
-    d_summaries: Tensor,
-    d_received: Tensor,
+    d_pooled: Tensor,
+    d_received: object,
     x: Tensor,
     offsets: Tensor,
+    weight: Tensor,
     mixing: Tensor,
-    received: Tensor,
-    queries_keys: Tensor,
-    log_sums: Tensor,
+    *_: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    return floats(x, *x.shape), queries_keys.new_empty(queries_keys.shape), floats(x, *mixing.shape)
+    d_small = results(x, 3 * weight.shape[1] + mixing.numel())
+    return results(x, *x.shape), results(x, *weight.shape), d_small
 
 
 @define("mix_attention_backward", _allocate_gradients)
 def _gradients(
-    d_summaries: Tensor,
-    d_received: Tensor,
+    d_pooled: Tensor,
+    d_received: Tensor | None,
     x: Tensor,
     offsets: Tensor,
+    weight: Tensor,
     mixing: Tensor,
     received: Tensor,
     queries_keys: Tensor,
+    summaries: Tensor,
     log_sums: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the gradients of `x`, of `weight`, and end to end of the bias and `mixing`."""
+    texts, heads, _width = summaries.shape
+    d_received = torch.zeros_like(received) if d_received is None else d_received
+    d_pooled = d_pooled * (offsets.diff() > 0)[:, None]
+    d_heads = d_pooled.unflatten(1, (heads, -1)).transpose(0, 1)
+    with torch.autocast("cpu", enabled=False):
+        d_summaries = (d_heads @ weight[2].unflatten(0, (heads, -1))).transpose(0, 1)
+        d_value = (d_heads.mT @ summaries.transpose(0, 1)).flatten(0, 1)
+
+    d_x, d_both = floats(x, *x.shape), queries_keys.new_empty(queries_keys.shape)
+    d_mixing = floats(x, texts, heads, heads)
     given = d_summaries, d_received, x, offsets, mixing, received, queries_keys
-    d_x, d_queries_keys, _ = _allocate_gradients(*given, log_sums)
-    d_mixing = floats(x, d_summaries.shape[0], *mixing.shape)
-    arrays = map(view, (*given, d_x, d_queries_keys, d_mixing))
-    _C.mix_attention_backward(kernels_for(queries_keys.dtype), *arrays, torch.get_num_threads())
-    return d_x, d_queries_keys, d_mixing.sum(0)
+    arrays = map(view, (*given, d_x, d_both, d_mixing))
+    _C.mix_attention_backward(kernels_for(d_both.dtype), *arrays, torch.get_num_threads())
+    through_both, d_weight = linear.gradients(d_both, x, weight[:2].flatten(0, 1), d_both.dtype)
+    d_small = [linear.bias_gradient(d_both), d_pooled.sum(0), d_mixing.sum(0).flatten()]
+    return (
+        d_x.add_(through_both),
+        torch.cat([d_weight, d_value]).view_as(weight),
+        torch.cat(d_small),
+    )
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -120,25 +139,12 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None
 def _backward(
     ctx: Any, d_pooled: Tensor | None, d_received: Tensor | None, *_: None
 ) -> tuple[Tensor | None, ...]:
-    x, offsets, weight, mixing, received, queries_keys, summaries, log_sums = ctx.saved_tensors
-    texts, heads, _width = summaries.shape
+    x, offsets, weight, mixing, *rest = ctx.saved_tensors
     if d_pooled is None:
-        d_pooled = x.new_zeros(texts, weight.shape[1])
-    if d_received is None:
-        d_received = torch.zeros_like(received)
-    d_pooled = d_pooled * (offsets.diff() > 0)[:, None]
-    d_heads = d_pooled.unflatten(1, (heads, -1)).transpose(0, 1)
-    with torch.autocast(x.device.type, enabled=False):
-        d_summaries = (d_heads @ weight[2].unflatten(0, (heads, -1))).transpose(0, 1)
-        d_value = (d_heads.mT @ summaries.transpose(0, 1)).flatten(0, 1)
-
-    d_x, d_both, d_mixing = _gradients(
-        d_summaries, d_received, x, offsets, mixing, received, queries_keys, log_sums
-    )
-    through_both, d_weight = linear.gradients(d_both, x, weight[:2].flatten(0, 1), d_both.dtype)
-    d_weight = torch.cat([d_weight, d_value]).view_as(weight)
-    d_bias = torch.cat([linear.bias_gradient(d_both), d_pooled.sum(0)]).view(3, -1)
-    return d_x.add_(through_both), None, d_weight, d_bias, d_mixing, None
+        d_pooled = x.new_zeros(offsets.shape[0] - 1, weight.shape[1])
+    d_x, d_weight, d_small = _gradients(d_pooled, d_received, x, offsets, weight, mixing, *rest)
+    d_bias, d_mixing = d_small.split([3 * weight.shape[1], mixing.numel()])
+    return d_x, None, d_weight, d_bias.view(3, -1), d_mixing.view_as(mixing), None
 
 
 differentiate("mix_attention", _save, _backward)

@@ -14,7 +14,7 @@ import pybind11
 import torch
 
 from fastcbm.ops import library
-from fastcbm.ops.cuda import launch
+from fastcbm.ops.cuda import launch, self_check_results
 
 HERE = Path(__file__).parent
 CSRC = HERE.parents[1] / "csrc"
@@ -34,12 +34,10 @@ FLAGS = [
     *("-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"),
     *("-isystem", pybind11.get_include(), "-isystem", sysconfig.get_path("include")),
 ]
-OPS = [
-    "linear",
-    *(op + way for op in ("conv", "lstm", "mix_attention") for way in ("", "_backward")),
-]
-# The shared memory of a block, in bytes.
-CARDS = {"H100": 227 << 10, "A100": 163 << 10, "L4": 99 << 10}
+OPS = [op + way for op in self_check_results.OPS for way in ("", "_backward")]
+# A block's shared memory, the multiprocessors, and whether there are clusters. The older cards have
+# so few multiprocessors here that a team of the LSTM's blocks takes several turns.
+CARDS = {"H100": (227 << 10, 132, True), "A100": (163 << 10, 16, False), "L4": (99 << 10, 8, False)}
 
 
 def compile_object(source, folder, root=CSRC):
@@ -103,13 +101,19 @@ def emulating(module, card="H100"):
                 if value.is_contiguous():  # As on a GPU, a write to any other is lost.
                     value.data.copy_(copy)
 
-    module.set_shared_limit(CARDS[card])
+    module.set_card(*CARDS[card])
     overrides = torch.library.Library("fastcbm", "IMPL")
     for name in OPS:
         overrides.impl(name, library.cuda_kernel(name), "CPU", allow_override=True)
     torch.use_deterministic_algorithms(True)
     try:
-        with mock.patch.multiple(launch, launch=run, native=lambda: module):
+        with (
+            mock.patch.multiple(launch, launch=run, native=lambda: module),
+            mock.patch.object(library, "GPU_TYPE", "cpu"),
+            mock.patch.multiple(
+                self_check_results, may_run=lambda op, device, fits: fits, passes=lambda *_: True
+            ),
+        ):
             yield
     finally:
         torch.use_deterministic_algorithms(False)

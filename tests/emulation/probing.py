@@ -22,7 +22,7 @@ def given():
 def probe(device):
     found = {}
     for dtype in (torch.bfloat16, torch.float16):
-        results = torch.zeros(32, 14, dtype=torch.int32, device=device)
+        results = torch.zeros(32, 17, dtype=torch.int32, device=device)
         launch.launch("probe", dtype, given().to(device, dtype), results)
         found[str(dtype)] = results.tolist()
     return found

@@ -1,6 +1,7 @@
 // csrc/cuda/hardware.cuh on the CPU, with one fiber for each thread. It is as unkind as the
 // programming model allows: a warp runs alone from one barrier to the next, in shuffled order,
 // shared memory starts as NaN, and an async copy writes NaN at once and its data only at the wait.
+// The blocks of a team run together, and one may be as far ahead as their messages let it.
 // The layouts are those of the PTX manual, "Matrix Fragments for mma.m16n8k16" and "ldmatrix".
 #pragma once
 
@@ -35,41 +36,104 @@ struct Offer {
   const void* address;
 };
 
-extern int thread, block[2], shared_limit;
+struct Card {
+  int shared_limit, multiprocessors;
+  bool has_clusters;
+};
+
+extern Card card;
+extern int thread, block[2], blocks_x;
 extern char* shared;
 
 // Waits until all 32 lanes have made an offer, and returns them.
 const Offer* exchange(Collective collective, const Offer& offer);
-void barrier();
+void barrier(bool of_cluster);
+// Lets other threads run. A team of which no thread does anything else has hung.
+void pause();
+void note_message();
+void* in_block(int block, void* at);
 void check_shared(const void* sixteen_bytes);
 void start_copy(void* to, const void* from, bool real);
-void finish_copies();
-void run_grid(int64_t blocks_x, int blocks_y, int threads, int shared_bytes,
-              const std::function<void()>& kernel);
+void end_copy_group();
+void finish_copies(int groups_left);
+void run_grid(Grid grid, const std::function<void()>& kernel);
+
+struct Barrier {
+  int32_t missing_bytes;
+  uint16_t is_expecting, phase;
+
+  void add(int bytes) {
+    missing_bytes += bytes;
+    if (is_expecting && !missing_bytes) *this = {0, false, uint16_t(phase + 1)};
+    note_message();
+  }
+};
 
 }  // namespace shim
 
 inline int thread_index() { return shim::thread; }
 inline int block_x() { return shim::block[0]; }
 inline int block_y() { return shim::block[1]; }
-inline void sync_block() { shim::barrier(); }
+inline int blocks_x() { return shim::blocks_x; }
+inline void sync_block() { shim::barrier(false); }
 inline char* shared_memory() { return shim::shared; }
-inline void atomic_max(uint64_t* at, uint64_t value) { *at = std::max(*at, value); }
 inline void copy_async(void* to, const void* from, bool real = true) {
   shim::start_copy(to, from, real);
 }
-inline void wait_copies() { shim::finish_copies(); }
+inline void wait_copies() { shim::end_copy_group(), shim::finish_copies(0); }
+inline void end_copy_group() { shim::end_copy_group(); }
+inline void wait_older_copies() { shim::finish_copies(1); }
+
+inline void publish(uint64_t* at, uint64_t word) { *at = word, shim::note_message(); }
+inline uint64_t poll(const uint64_t* at) { return shim::pause(), *at; }
+
+inline void sync_cluster() { shim::barrier(true); }
+inline void start_barrier(uint64_t* barrier) { *barrier = 0; }
+inline void expect_bytes(uint64_t* at, int bytes) {
+  shim::Barrier* const barrier = reinterpret_cast<shim::Barrier*>(at);
+  barrier->is_expecting = true;
+  barrier->add(bytes);
+}
+inline void send_word(int block, uint32_t* at, uint64_t* barrier, uint32_t word) {
+  *static_cast<uint32_t*>(shim::in_block(block, at)) = word;
+  static_cast<shim::Barrier*>(shim::in_block(block, barrier))->add(-4);
+}
+inline void wait_phase(uint64_t* barrier, int parity) {
+  while (reinterpret_cast<shim::Barrier*>(barrier)->phase % 2 == parity) shim::pause();
+}
 
 inline uint32_t bits_of(float x) { return std::bit_cast<uint32_t>(x); }
+inline float float_of(uint32_t bits) { return std::bit_cast<float>(bits); }
+inline float square_root(float x) { return std::sqrt(x); }
+inline float fast_tanh(float x) { return std::tanh(x); }
 inline float fast_log2(float x) { return std::log2(x); }
 inline float fast_exp2(float x) { return std::exp2(x); }
 inline float fast_reciprocal(float x) { return 1 / x; }
 
+inline const shim::Offer* words_of_warp(uint32_t word) {
+  return shim::exchange(shim::kShuffle, {{}, word, nullptr});
+}
+
+template <class Value>
+Value shuffle(Value value, int lane) {
+  return std::bit_cast<Value>(words_of_warp(std::bit_cast<uint32_t>(value))[lane % 32].word);
+}
+
 template <class Value>
 Value shuffle_xor(Value value, int distance) {
-  const shim::Offer* offers =
-      shim::exchange(shim::kShuffle, {{}, std::bit_cast<uint32_t>(value), nullptr});
-  return std::bit_cast<Value>(offers[shim::thread % 32 ^ distance].word);
+  return shuffle(value, shim::thread ^ distance);
+}
+
+inline int count_lanes(bool holds) {
+  const shim::Offer* lanes = words_of_warp(holds);
+  return std::count_if(lanes, lanes + 32, [](const shim::Offer& lane) { return lane.word; });
+}
+
+inline uint32_t transpose(uint32_t pair) {
+  const shim::Offer* lanes = words_of_warp(pair);
+  const int row = shim::thread % 32 / 4, first = shim::thread % 4 * 2;
+  const auto element = [&](int r) { return lanes[4 * r + row / 2].word >> row % 2 * 16 & 0xFFFF; };
+  return element(first) | element(first + 1) << 16;
 }
 
 template <class T>
@@ -119,13 +183,18 @@ void load_matrices(uint32_t (&out)[4], const void* row) {
   }
 }
 
-inline int shared_memory_limit(int) { return shim::shared_limit; }
-inline int count_devices() { return 0; }
+inline int shared_memory_limit(int) { return shim::card.shared_limit; }
+inline int multiprocessors(int) { return shim::card.multiprocessors; }
+inline Driver find_driver() { return {}; }
 
 template <class Arguments>
-void launch(void (*kernel)(Arguments), int, uintptr_t, int64_t blocks_x, int blocks_y, int threads,
-            int shared_bytes, const Arguments& arguments) {
-  shim::run_grid(blocks_x, blocks_y, threads, shared_bytes, [&] { kernel(arguments); });
+bool runs_in_clusters(void (*)(Arguments), int) {
+  return shim::card.has_clusters;
+}
+
+template <class Arguments>
+void launch(void (*kernel)(Arguments), Target, Grid grid, const Arguments& arguments) {
+  shim::run_grid(grid, [&] { kernel(arguments); });
 }
 
 }  // namespace fastcbm::cuda

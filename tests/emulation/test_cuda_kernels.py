@@ -17,6 +17,7 @@ from fastcbm.branches.network import gpu_backend
 from fastcbm.config import NetworkConfig, RunSettings
 from fastcbm.jobs import Job, classify_files
 from fastcbm.ops import parity, self_check
+from fastcbm.ops.cuda import kernels, launch
 from fastcbm.runtime import engine
 
 CPU = torch.device("cpu")
@@ -39,30 +40,6 @@ CASES = {
 both_dtypes = pytest.mark.parametrize(
     "dtype", [torch.bfloat16, torch.float16], ids=["bf16", "fp16"]
 )
-
-
-@pytest.fixture(scope="session")
-def objects(tmp_path_factory):
-    return emulator.compile_all(tmp_path_factory.mktemp("objects"))
-
-
-@pytest.fixture(scope="session")
-def module(objects, tmp_path_factory):
-    return emulator.link(objects.values(), tmp_path_factory.mktemp("emulated"))
-
-
-@pytest.fixture(
-    params=[
-        pytest.param("emulated", marks=pytest.mark.emulated),
-        pytest.param("gpu", marks=pytest.mark.gpu),
-    ]
-)
-def device(request):
-    if request.param == "gpu":
-        yield torch.device("cuda", 0)
-    else:
-        with emulator.emulating(request.getfixturevalue("module")):
-            yield CPU
 
 
 @pytest.mark.parametrize("lengths", BATCHES.values(), ids=BATCHES)
@@ -105,14 +82,28 @@ def test_a_run_repeats_bit_for_bit(device, name):
         assert all(map(torch.equal, case.run(True, torch.bfloat16, device), first))
 
 
+@pytest.mark.parametrize("in_clusters", [True, False])
+@pytest.mark.parametrize("hidden", [128, 256])
+def test_more_texts_than_the_lstm_runs_at_once(device, monkeypatch, hidden, in_clusters):
+    native, texts = launch.native(), 3001
+    if device.type == "cpu":
+        native.set_card(99 << 10, hidden // 32, in_clusters)
+        monkeypatch.setattr(kernels, "UNSORTED_TEXTS", 8)
+        texts = 19
+    elif not in_clusters:
+        monkeypatch.setattr(native, "has_clusters", lambda _: False)
+    case = parity.lstm_case([text * 7 % 6 for text in range(texts)], hidden)
+    assert parity.excess_error(case, torch.bfloat16, device) < 1
+
+
 def test_opcheck(device):
-    for op, arguments in op_cases(torch.bfloat16, device):
+    for op, arguments in op_cases(torch.bfloat16, device, for_gpu=True):
         assert set(torch.library.opcheck(op, arguments).values()) == {"SUCCESS"}
 
 
 @pytest.mark.emulated
 @pytest.mark.parametrize("name", ["conv", "lstm", "mix_attention"])
-def test_less_shared_memory_gives_the_same_bits(module, name):
+def test_every_card_gives_the_same_bits(module, name):
     case, results = CASES[name]([70, 3]), []
     for card in emulator.CARDS:
         with emulator.emulating(module, card):
@@ -121,18 +112,23 @@ def test_less_shared_memory_gives_the_same_bits(module, name):
 
 
 FAULTS = {
-    "no barrier between steps": (
+    "no barrier before the gates are read": (
         "lstm",
         "lstm.cu",
-        "    sync_block();\n    const T* now",
-        "    const T* now",
+        "          sync_block();\n          float sums",
+        "          float sums",
     ),
-    "no wait for the weights": ("conv", "conv.cu", "wait_copies();", "if (step) wait_copies();"),
+    "no wait for the weights": (
+        "conv",
+        "conv.cu",
+        "wait_older_copies();",
+        "if (step) wait_older_copies();",
+    ),
     "a tap off by one": (
         "conv",
         "conv.cu",
-        "call.rows[at.token + k]",
-        "call.rows[at.token + k / 2]",
+        "table_rows[tokens[i] + k]",
+        "table_rows[tokens[i] + k / 2]",
     ),
     "a key off by one": (
         "mix_attention",
@@ -216,7 +212,7 @@ def test_the_gpu_path_of_classify(module, example, monkeypatch, tmp_path, arch, 
     monkeypatch.setattr(gpu, "is_chosen", lambda _: True)
     monkeypatch.setattr(gpu_backend, "current_gpu", lambda: CPU)
     monkeypatch.setattr(gpu_backend.GpuBackend, "batch_bytes", 300)
-    monkeypatch.setattr(engine, "GPU_WORKERS", 1)  # The shim runs one launch at a time.
+    monkeypatch.setattr(gpu_backend, "STREAMS", 1)  # The shim runs one launch at a time.
     (tmp_path / "in").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
     with emulator.emulating(module):
         on_gpu = engine.Engine(classifier.model, RunSettings("bf16"))

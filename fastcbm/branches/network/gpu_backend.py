@@ -2,33 +2,54 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from typing import Self
+from queue import LifoQueue
+from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fastcbm import architecture
 from fastcbm.architecture import Weights
 from fastcbm.branches.base import Outputs
 from fastcbm.branches.network.familiarity import MEANS
 from fastcbm.branches.network.quantised import dequantised
 from fastcbm.config import NetworkConfig, Precision
-from fastcbm.nn.layers import FusedLayers, States, Tokens
+from fastcbm.nn.layers import FusedLayers, Parameters, States, Tokens
 from fastcbm.nn.network import Network
-from fastcbm.ops import conv, lstm, mix_attention
+from fastcbm.nn.ranks import gpu_dtype
+from fastcbm.ops import conv, conv_attention, lstm, mix_attention
+from fastcbm.ops.library import operands
 from fastcbm.text.batch import Batch
 
 TABLE_SHARE_OF_MEMORY = 0.25
+STREAMS = 3  # So many overlap copies and kernels. Each holds the memory of a run.
 
-_cudnn_flags = threading.Lock()
+_precision_flags = threading.Lock()
 
 
 def current_gpu() -> torch.device:
     """Return the GPU that torch uses in this thread."""
     return torch.device("cuda", torch.cuda.current_device())
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """Keep cuDNN from rounding fp32. Its switches are the whole process's, hence the lock."""
+    # The older switch, `allow_tf32`, raises an error once a program has set these.
+    cudnn: Any = torch.backends.cudnn
+    ops = cudnn.conv, cudnn.rnn
+    with _precision_flags:
+        before = [op.fp32_precision for op in ops]
+        try:
+            for op in ops:
+                op.fp32_precision = "ieee"
+            yield
+        finally:
+            for op, precision in zip(ops, before, strict=True):
+                op.fp32_precision = precision
 
 
 @dataclass
@@ -39,7 +60,11 @@ class TableLayers(FusedLayers):
     lstm_table: Tensor = field(init=False)
 
     def __post_init__(self) -> None:
-        weights = self.weights
+        # The kernels read 16 bits, so all but the last layer are rounded once and for all.
+        self.weights = weights = Parameters(
+            (name, weight if name.startswith("output") else operands(weight, weight)[0])
+            for name, weight in self.weights.items()
+        )
         if self.config.conv_windows:
             self.conv_table = conv.table(self.embeddings, weights["conv_first_weight"])
         if self.config.recurrent != "none":
@@ -50,22 +75,23 @@ class TableLayers(FusedLayers):
         return Tokens(self.embeddings, self._tensor(windows.ids), self._tensor(windows.offsets))
 
     def conv(self, tokens: Tokens) -> Tensor:
-        _, *weights = self.weights.of("conv")
-        windows = self.config.conv_windows
-        return conv.from_table(self.conv_table, tokens.rows, tokens.offsets, windows, *weights)[0]
+        _, first_bias, second_weight, second_bias = self.weights.of("conv")
+        given = self.conv_table, tokens.rows, tokens.offsets, self.config.conv_windows
+        return conv.from_table(*given, first_bias, second_weight, second_bias, None)[0]
 
     def lstm(self, tokens: Tokens) -> States:
         weight = self.weights["lstm_recurrent_weight"]
-        x = lstm.from_table(self.lstm_table, tokens.rows, tokens.offsets, weight, False)[0]
+        x = lstm.from_table(self.lstm_table, tokens.rows, tokens.offsets, weight, None, False)[0]
         return States(x, tokens.offsets)
 
 
-def _is_fused(config: NetworkConfig, x: Tensor) -> bool:
+def is_fused(config: NetworkConfig, x: Tensor) -> bool:
     """Tell whether every op of the network has a kernel."""
     heads = config.heads, config.head_width
+    if config.conv_pooling == "attention":
+        return conv_attention.covers(x, config.channels)
     return (
-        config.conv_pooling == "max"
-        and (not config.conv_windows or conv.covers(x, config.conv_windows, config.channels))
+        (not config.conv_windows or conv.covers(x, config.conv_windows, config.channels))
         and (config.recurrent == "none" or lstm.covers(x, config.hidden))
         and (not config.attends or mix_attention.covers(x, config.hidden, *heads))
     )
@@ -74,7 +100,7 @@ def _is_fused(config: NetworkConfig, x: Tensor) -> bool:
 class GpuBackend:
     """This runs a network on a GPU.
 
-    Each calling thread has a stream, so that one batch's copies overlap another's kernels.
+    Any number of threads may call it. They take turns on a few streams.
 
     Parameters
     ----------
@@ -92,7 +118,10 @@ class GpuBackend:
     def __init__(self, config: NetworkConfig, stored: Weights, precision: Precision) -> None:
         device = current_gpu()
         self._device, self._low = device, precision != "fp32"
-        self._local = threading.local()
+        self._dtype = gpu_dtype(device)
+        self._streams: LifoQueue[torch.cuda.Stream] = LifoQueue()
+        for _ in range(STREAMS):
+            self._streams.put(torch.cuda.Stream(device))
         stored = dequantised(stored)
         means = stored.pop(MEANS, None)
         self._means = None if means is None else torch.tensor(means, device=device)
@@ -102,7 +131,7 @@ class GpuBackend:
         room = TABLE_SHARE_OF_MEMORY * torch.cuda.mem_get_info(device)[0]
         row_bytes = 2 * (sum(config.conv_windows) * config.channels + 8 * config.hidden)
         with self._precision():
-            fused = _is_fused(config, embeddings)
+            fused = is_fused(config, embeddings)
             tabled = fused and len(embeddings) * row_bytes <= room and config.recurrent != "serial"
             self._layers = (TableLayers if tabled else FusedLayers)(config, weights, embeddings)
         # The reference pads every text to the longest, and keeps whole tables of scores.
@@ -111,27 +140,25 @@ class GpuBackend:
             self.run_texts = 64
         torch.cuda.synchronize(device)
 
-    @contextmanager
-    def _precision(self) -> Iterator[None]:
-        if self._low:
-            with torch.autocast(self._device.type, torch.bfloat16):
-                yield
-        else:
-            # cuDNN would round to TF32. Its switch is the whole process's, hence the lock.
-            with _cudnn_flags, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-                yield
+    def _precision(self) -> AbstractContextManager[object]:
+        return torch.autocast(self._device.type, self._dtype) if self._low else _without_tf32()
 
     def on_one_thread(self) -> Self:
         return self
 
     def outputs(self, texts: Batch) -> Outputs:
-        if not hasattr(self._local, "stream"):
-            self._local.stream = torch.cuda.Stream(self._device)
-        with torch.cuda.stream(self._local.stream), torch.inference_mode(), self._precision():
-            features = architecture.join(self._layers, *architecture.pooled(self._layers, texts))
-            logits = self._layers.output(features)
-            cosines = logits.new_ones(len(texts))
-            if self._means is not None:
-                with torch.autocast(self._device.type, enabled=False):
-                    cosines = (functional.normalize(features.float()) @ self._means.T).amax(1)
-            return Outputs(logits.cpu().numpy(), cosines.cpu().numpy())
+        stream = self._streams.get()
+        try:
+            with torch.cuda.stream(stream), torch.inference_mode():
+                return self._outputs(texts)
+        finally:
+            self._streams.put(stream)
+
+    def _outputs(self, texts: Batch) -> Outputs:
+        with self._precision():
+            features = self._layers.features(texts).float()
+        logits = self._layers.output(features)
+        if self._means is None:
+            return Outputs(logits.cpu().numpy(), np.ones(len(texts), np.float32))
+        cosines = (functional.normalize(features) @ self._means.T).amax(1)
+        return Outputs(logits.cpu().numpy(), cosines.cpu().numpy())

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 
 import numpy as np
-import torch
 
 from fastcbm.architecture import Weights
 from fastcbm.branches.epoch import Epoch, best_epoch
-from fastcbm.branches.losses import summed_loss
+from fastcbm.branches.losses import Loss, task_loss
+from fastcbm.branches.network.gpu_trainer import trainer_for
 from fastcbm.branches.network.recipes import Recipe
-from fastcbm.branches.network.trainer import Trainer, diverged
+from fastcbm.branches.network.trainer import diverged
 from fastcbm.branches.network.workspace import Workspace
 from fastcbm.data.batches import bounded, epoch_batches
 from fastcbm.data.validation import metric_of
@@ -76,12 +76,14 @@ class Loop:
         self._batches_epoch = -1
         network, embeddings = Network.from_weights(space.config, start)
         ranks = space.job.ranks
-        self.trainer = Trainer(network.to(ranks.device), embeddings.to(ranks.device), recipe, ranks)
+        embeddings = embeddings.to(ranks.device)
+        self.trainer = trainer_for(network.to(ranks.device), embeddings, recipe, ranks)
         self.state, self._best_weights = State(), start
         if judge and recipe.fine_tunes and not space.job.self_taught:  # The start is epoch 0.
             self._validate(start, Epoch(0, 0, *judge(start)))
 
     def snapshot(self) -> tuple[Header, Weights]:
+        self._read_losses()
         best = {_BEST + name: weight for name, weight in self._best_weights.items()}
         return asdict(self.state), self.trainer.optimiser.snapshot() | best
 
@@ -126,8 +128,10 @@ class Loop:
         epoch, index = divmod(state.steps, self._steps_per_epoch)
         self._job.progress.stage(f"{self._title}, epoch {epoch + 1}", index, self._steps_per_epoch)
         state.steps += 1
-        state.epoch_loss += self._step(rows)
+        self._step(rows)
         ended = index + 1 == self._steps_per_epoch
+        if ended or self.trainer.is_read_due:
+            self._read_losses()
         if ended or (self._recipe.average_span and (index + 1) % AVERAGE_EVERY == 0):
             self.trainer.optimiser.update_average(index % AVERAGE_EVERY + 1, state.steps)
         if ended and self._judge:
@@ -136,6 +140,7 @@ class Loop:
 
     def result(self) -> Weights:
         """Return the best weights, or with no judge the last. A stopped epoch competes too."""
+        self._read_losses()
         if done := self.state.steps % self._steps_per_epoch:
             self.trainer.optimiser.update_average(max(1, done % AVERAGE_EVERY), self.state.steps)
         if not self._judge:
@@ -144,7 +149,11 @@ class Loop:
             self._end_epoch(self._judge, done)
         return self._best_weights
 
-    def _step(self, rows: Indices) -> float:
+    def _read_losses(self) -> None:
+        for loss in self.trainer.losses():
+            self.state.epoch_loss += loss
+
+    def _step(self, rows: Indices) -> None:
         job, recipe, number = self._job, self._recipe, self.state.steps
         rng = np.random.default_rng([job.settings.seed, _NOISE, number])
         texts, head = bounded(self._space.texts(rows), rng), job.settings.head or "softmax"
@@ -155,10 +164,10 @@ class Loop:
             rate *= min(1, left / DECAY_SHARE)
         with_fgm = number > min(recipe.fgm_delay_steps, self._steps_per_epoch)
 
-        def loss_of(outputs: torch.Tensor, places: Indices) -> torch.Tensor:
-            return summed_loss(job.objective, outputs, rows[places], head) / len(rows)
+        def loss_of(places: Indices) -> Loss:
+            return task_loss(job.objective, rows[places], head, 1 / len(rows))
 
-        return self.trainer.step(number, rate, texts, loss_of, rng, with_fgm)
+        self.trainer.step(number, rate, texts, loss_of, rng, with_fgm)
 
     def _end_epoch(self, judge: Judge, steps: int) -> None:
         state, weights = self.state, self._averaged_weights()

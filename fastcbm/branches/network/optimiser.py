@@ -23,10 +23,11 @@ class Optimiser:
         self.weights = weights | {"embeddings": embeddings}
         self.average = {name: weight.clone() for name, weight in self.weights.items()}
         moments = ["first"] if recipe.optimiser == "sgd" else ["first", "second"]
-        self._moments = {
-            moment: {name: torch.zeros_like(weight) for name, weight in self.weights.items()}
-            for moment in moments
-        }
+        self._moments = dict(zip(moments, self._zeros(len(moments)), strict=True))
+
+    def _zeros(self, count: int) -> list[dict[str, Tensor]]:
+        weights = self.weights.items()
+        return [{name: torch.zeros_like(weight) for name, weight in weights} for _ in range(count)]
 
     @property
     def _state(self) -> dict[str, Tensor]:
@@ -51,11 +52,14 @@ class Optimiser:
         for name, parameter in self._parameters.items():
             assert parameter.grad is not None
             gradients[name], parameter.grad = parameter.grad, None
-        rates = {name: rate * self._recipe.rates.get(name, 1) for name in self.weights}
+        rates = self._rates(rate)
         if self._recipe.optimiser == "sgd":
             self._sgd_step(rates, gradients, rows, row_gradients)
         else:
             self._adam_step(number, rates, gradients, rows, row_gradients)
+
+    def _rates(self, rate: float) -> dict[str, float]:
+        return {name: rate * self._recipe.rates.get(name, 1) for name in self.weights}
 
     def _adam_step(
         self,
@@ -81,18 +85,17 @@ class Optimiser:
         rows: Tensor,
         row_gradients: Tensor,
     ) -> None:
-        length = float(torch.nn.utils.get_total_norm([*gradients.values(), row_gradients]))
-        clip = LONGEST_GRADIENT / max(LONGEST_GRADIENT, length)
+        length = torch.nn.utils.get_total_norm([*gradients.values(), row_gradients])
+        clip = LONGEST_GRADIENT / length.clamp(min=LONGEST_GRADIENT)
         for name, gradient in gradients.items():
-            velocity = self._moments["first"][name].mul_(MOMENTUM).add_(gradient, alpha=clip)
+            velocity = self._moments["first"][name].mul_(MOMENTUM).addcmul_(gradient, clip)
             self.weights[name].sub_(velocity, alpha=rates[name])
-        step = -clip * rates["embeddings"]
-        self.weights["embeddings"].index_add_(0, rows, row_gradients, alpha=step)
+        table = self.weights["embeddings"]
+        table.index_add_(0, rows, row_gradients.mul_(clip), alpha=-rates["embeddings"])
 
     def update_average(self, steps_since: int, number: int) -> None:
         share = steps_since / max(steps_since, self._recipe.average_span * number)
-        for name, weight in self.weights.items():
-            self.average[name].lerp_(weight, share)
+        torch._foreach_lerp_([*self.average.values()], [*self.weights.values()], share)
 
 
 def _adam(

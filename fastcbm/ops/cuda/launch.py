@@ -21,9 +21,11 @@ def launch(name: str, dtype: torch.dtype, *arguments: object) -> None:
     (device,) = devices
     # The list keeps any copies alive until the kernel is on the stream that will reuse them.
     held = [value.contiguous() if isinstance(value, Tensor) else value for value in arguments]
+    stream = torch.cuda.current_stream(device).cuda_stream
     with torch.cuda.device(device):
-        where = device.index, torch.cuda.current_stream().cuda_stream, dtype == torch.bfloat16
-        getattr(native(), name)(where, *map(describe, held))
+        getattr(native(), name)(
+            (device.index, stream, dtype == torch.bfloat16), *map(describe, held)
+        )
 
 
 def describe(value: object) -> object:

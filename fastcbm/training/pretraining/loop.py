@@ -2,9 +2,9 @@
 
 import math
 from dataclasses import asdict, dataclass
+from functools import partial
 
 import numpy as np
-import torch
 
 from fastcbm.architecture import Weights
 from fastcbm.branches.network.trainer import Trainer
@@ -62,6 +62,7 @@ class PretrainingLoop:
         return self.state.pool >= self._settings.epochs * self._pools_per_epoch
 
     def snapshot(self) -> tuple[Header, Weights]:
+        self._read_losses()
         return asdict(self.state), self.trainer.optimiser.snapshot()
 
     def restore(self, header: Header, tensors: Weights) -> None:
@@ -83,6 +84,8 @@ class PretrainingLoop:
         pool, batches = self._pool = self._pool or self._load_pool()
         self._step(pool.take(batches[state.batch]))
         state.batch += 1
+        if state.batch == len(batches) or self.trainer.is_read_due:
+            self._read_losses()
         if state.batch < len(batches):
             return False
         state.pool, state.batch, self._pool = state.pool + 1, 0, None
@@ -99,11 +102,11 @@ class PretrainingLoop:
         rng = np.random.default_rng([settings.seed, _NOISE, state.steps])
         if not rng.integers(JOINED_ONE_IN):
             batch = batch.with_first_joined(1 + int(rng.integers(min(MOST_JOINED, count))))
-
-        def loss_of(outputs: tuple[torch.Tensor, torch.Tensor], places: Indices) -> torch.Tensor:
-            return imitation_loss(outputs, batch.take(places), batch)
-
         share = min(1, state.steps / WARMUP_STEPS) * min(1, (1 - done) / DECAY_SHARE)
         rate = share * settings.learning_rate
-        loss = self.trainer.step(state.steps, rate, batch.texts, loss_of, rng)
-        state.loss += (loss - state.loss) / min(state.steps, _LOSS_STEPS)
+        self.trainer.step(state.steps, rate, batch.texts, partial(imitation_loss, batch), rng)
+
+    def _read_losses(self) -> None:
+        state, losses = self.state, self.trainer.losses()
+        for step, loss in enumerate(losses, state.steps - len(losses) + 1):
+            state.loss += (loss - state.loss) / min(step, _LOSS_STEPS)

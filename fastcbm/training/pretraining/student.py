@@ -1,29 +1,20 @@
 """The network that is pretrained, and its loss."""
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from fastcbm import architecture
+from fastcbm.branches.losses import Loss
 from fastcbm.config import NetworkConfig
 from fastcbm.nn import initial
-from fastcbm.nn.layers import FusedLayers, States, Tokens
+from fastcbm.nn.layers import FusedLayers, TorchLayers
 from fastcbm.nn.network import Network
 from fastcbm.ops.linear import linear
-from fastcbm.text.batch import Batch
+from fastcbm.text.batch import Indices
 from fastcbm.training.pretraining.targets import Targets
 
 TOKEN_LOSS_WEIGHT = 0.5
 OUTPUT_SCALE = 0.1  # A target has length 1, so the last layer starts small and moves slowly.
-
-
-class _KeptStates(FusedLayers):
-    states: Tensor
-
-    def lstm(self, tokens: Tokens) -> States:
-        states = super().lstm(tokens)
-        self.states = states.x
-        return states
 
 
 class Student(Network):
@@ -46,25 +37,37 @@ class Student(Network):
         self.weights["output_weight"].detach().mul_(OUTPUT_SCALE)
         weights = initial.linear(config.hidden, token_outputs)
         self.token_weight, self.token_bias = map(torch.nn.Parameter, weights)
+        self._names += ["token_weight", "token_bias"]
 
-    def forward(self, texts: Batch, embeddings: Tensor, *_: object) -> tuple[Tensor, Tensor]:  # type: ignore[override]
-        layers = _KeptStates(self.config, self.weights, embeddings)
-        features = architecture.join(layers, *architecture.pooled(layers, texts))
-        vectors = linear(features, *self.weights.of("output"))
-        return vectors, linear(layers.states, self.token_weight, self.token_bias)
+    def outputs(self, layers: TorchLayers, features: Tensor) -> tuple[Tensor, Tensor]:
+        assert isinstance(layers, FusedLayers)
+        vectors = linear(features, *layers.weights.of("output"))
+        return vectors, linear(layers.states, *layers.weights.of("token"))
 
 
-def imitation_loss(outputs: tuple[Tensor, Tensor], share: Targets, batch: Targets) -> Tensor:
-    """Return the part of a batch's loss that falls on a share of its texts.
+def imitation_loss(batch: Targets, places: Indices) -> Loss:
+    """Return the part of a `batch`'s loss that falls on its texts at some `places`.
 
     A text's loss is the squared distance to its target. Unlike a cosine, that makes the vector of
     a text that the student cannot place short, and so its scores low.
     """
-    vectors, token_vectors = outputs
-    wanted = torch.from_numpy(share.vectors).to(vectors.device).float()
-    wanted_tokens = torch.from_numpy(share.token_vectors).to(vectors.device).float()
-    distances = functional.mse_loss(vectors, wanted, reduction="sum")
+    share = batch if len(places) == len(batch.texts) else batch.take(places)
+    text_costs = np.full(len(places), 1 / len(batch.texts), np.float32)
+    token_cost = TOKEN_LOSS_WEIGHT / max(1, len(batch.texts.ids))
+    token_costs = np.full(len(share.texts.ids), token_cost, np.float32)
+    return Loss(_imitation, [share.vectors, text_costs], [share.token_vectors, token_costs])
+
+
+def _imitation(
+    outputs: tuple[Tensor, Tensor],
+    wanted: Tensor,
+    text_costs: Tensor,
+    wanted_tokens: Tensor,
+    token_costs: Tensor,
+) -> Tensor:
+    vectors, token_vectors = (output.float() for output in outputs)
+    wanted_tokens = wanted_tokens.float()
+    distances = (vectors - wanted).square().sum(1)
     products = torch.linalg.vecdot(token_vectors, wanted_tokens)
     cosines = products / (token_vectors.norm(dim=1) * wanted_tokens.norm(dim=1)).clamp(min=1e-6)
-    token_loss = (1 - cosines).sum() / max(1, len(batch.texts.ids))
-    return distances / len(batch.texts) + TOKEN_LOSS_WEIGHT * token_loss
+    return distances @ text_costs + (1 - cosines) @ token_costs
