@@ -18,6 +18,7 @@ from fastcbm.branches.network.encoder import (
     save_encoder,
     shipped_encoder,
 )
+from fastcbm.branches.network.gpu_trainer import trainer_for
 from fastcbm.branches.network.recipes import RECIPES, Recipe
 from fastcbm.branches.network.trainer import Trainer
 from fastcbm.config import SIZES, PretrainSettings, RunSettings
@@ -207,7 +208,7 @@ def _trainer(
     rates["embeddings"] *= not _shares_table(settings, start)
     recipe = Recipe(rates=rates, embedding_dropout=0, head_dropout=0, average_span=0)
     embeddings = torch.tensor(start.embeddings, device=ranks.device)
-    return Trainer(student.to(ranks.device), embeddings, recipe, ranks)
+    return trainer_for(student.to(ranks.device), embeddings, recipe, ranks)
 
 
 def _result(
