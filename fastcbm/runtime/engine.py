@@ -23,7 +23,7 @@ from fastcbm.runtime.scores import FIRST, MIDDLE, WHOLE, Scores, prior_logits
 from fastcbm.runtime.stages import stages_of
 from fastcbm.runtime.workers import map_in_order
 
-GPU_WORKERS = 4  # So many overlap tokenising, copies and kernels. Each holds a batch on the GPU.
+GPU_WORKERS = 3  # Even on one core, so many overlap tokenising, copies and kernels.
 
 _BYTES_TIMES_OUTPUTS = 1 << 25
 _MIDDLE_TEXTS = 2048  # Each holds 4 KB of features until the Bi-LSTM has had its turn.
@@ -171,5 +171,5 @@ def stream[Item, Result](
         yield work(engines, item)
     if is_parallel:
         singles = {name: engine.on_one_thread() for name, engine in engines.items()}
-        workers = GPU_WORKERS if on_gpu else threads
+        workers = max(GPU_WORKERS, threads) if on_gpu else threads
         yield from map_in_order(partial(work, singles), items, workers, waiting)
