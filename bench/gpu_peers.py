@@ -18,6 +18,24 @@ def leaves(weights: list[Tensor], dtype: torch.dtype) -> list[Tensor]:
     return [weight.detach().to(dtype).requires_grad_() for weight in weights]
 
 
+def side_by_side(
+    stream: torch.cuda.Stream | None, first: Callable[[], Tensor], second: Callable[[], Tensor]
+) -> tuple[Tensor, Tensor]:
+    """Run the first call beside the second, if there is another stream for it."""
+    if stream is None:
+        return first(), second()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        result = first()
+    both = result, second()
+    torch.cuda.current_stream().wait_stream(stream)
+    return both
+
+
+def new_stream(device: torch.device) -> torch.cuda.Stream | None:
+    return torch.cuda.Stream() if device.type == "cuda" else None
+
+
 def eager_and_compiled(
     name: str, function: Callable[[Tensor], Tensor], weights: list[Tensor], compiling: bool
 ) -> dict[str, Form]:
@@ -33,9 +51,30 @@ def conv_forms(
     parameters: Parameters, windows: tuple[int, ...], compiling: bool
 ) -> dict[str, Form]:
     weights = leaves(parameters.of("conv"), torch.bfloat16)
-    return eager_and_compiled(
-        "conv1d", lambda x: reference.conv(x, None, windows, *weights), weights, compiling
-    )
+    first, first_bias, second, second_bias = parameters.of("conv")
+    plain = len(windows) - len(second)
+    filters = [
+        taps.permute(1, 2, 0)[:, :, None].contiguous(memory_format=torch.channels_last)
+        for taps in (*first.split(list(windows)), *second)
+    ]
+    filters = leaves(filters, torch.bfloat16)
+    biases = leaves([*first_bias, *second_bias], torch.bfloat16)
+
+    def channels_last(x: Tensor) -> Tensor:
+        """The tensor cores want this layout, to and from which `conv1d` has to copy."""
+        padded, peaks = functional.pad(x, (0, 0, 0, max(windows)))[:, None].permute(0, 3, 1, 2), []
+        for branch in range(len(windows)):
+            y = functional.conv2d(padded, filters[branch], biases[branch]).relu()
+            if branch >= plain:
+                at = len(windows) + branch - plain
+                y = functional.conv2d(y, filters[at], biases[at]).relu()
+            y = y[:, :, 0, : x.shape[1]]
+            peaks.append(y.max(2).values if y.requires_grad else y.amax(2))
+        return torch.cat(peaks, 1)
+
+    return {
+        "conv1d": (lambda x: reference.conv(x, None, windows, *weights), weights)
+    } | eager_and_compiled("channels last", channels_last, filters + biases, compiling)
 
 
 def lstm_forms(parameters: Parameters) -> dict[str, Form]:
@@ -64,14 +103,22 @@ def lstm_forms(parameters: Parameters) -> dict[str, Form]:
     # cuDNN's persistent kernel takes fp16 in one direction only.
     forward, backward = module(torch.float16, 0), module(torch.float16, 1)
 
+    stream = new_stream(inputs.device)
+
     def one_way(x: Tensor) -> Tensor:
         half = x.half()
-        return (forward(half)[0] + backward(half.flip(1))[0].flip(1)).to(x.dtype)
+        both = side_by_side(
+            stream, lambda: forward(half)[0], lambda: backward(half.flip(1))[0].flip(1)
+        )
+        return torch.add(*both).to(x.dtype)
 
     return {
         "bidirectional bf16": stock(torch.bfloat16),
         "bidirectional fp16": stock(torch.float16),
-        "two one-way fp16": (one_way, [*forward.parameters(), *backward.parameters()]),
+        "two one-way fp16 on two streams": (
+            one_way,
+            [*forward.parameters(), *backward.parameters()],
+        ),
     }
 
 
