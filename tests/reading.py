@@ -44,10 +44,10 @@ def labels_of(name, values, **settings):
     return [label for _, label in pairs(name, **settings)]
 
 
-def delimited(delimiter, **options):
+def delimited(delimiter, lineterminator="\r\n", **options):
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter, **options).writerows([ROWS[0], *map(dict.values, ROWS)])
-    return text.getvalue()
+    return text.getvalue().replace("\r\n", lineterminator)  # csv refuses one with a comma.
 
 
 def classes_of(labels, task="auto"):
