@@ -82,7 +82,7 @@ def test_the_best_share_of_all_records_is_kept_and_its_threshold_cuts_the_same(l
 
 
 def test_equal_scores_are_parted_alike_in_every_shard(label):
-    rows = [{"id": n, "text": f"red unknown{n:04}"} for n in range(1000)]
+    rows = [{"id": n, "text": f"red {chr(0x4E00 + n)}"} for n in range(1000)]  # All are unknown.
     options = {"model": "colour.fcbm", "keep": "red"}
     tally = label(save("in.jsonl", rows), "top.jsonl", keep_top=0.123, **options)
     assert (tally.written, "/" in tally.thresholds[""]) == (123, True)

@@ -145,7 +145,9 @@ def test_what_is_written_is_read_back_the_same(tmp_path_factory, texts, format):
     writer, path = writer_of(format)({}), tmp_path_factory.getbasetemp() / f"trip.{format}"
     rows = Table(["id", "-text"], list(enumerate(texts)))
     path.write_bytes(writer.begin(rows) + writer.encode(rows, {}))
-    assert list(read_texts([path], ReadSettings(text_fields=("-text",)))) == texts
+    # In a TSV, a cell with a tab after a line break can also be read as two records.
+    quote = '"' if format == "tsv" and any("\t" in x.partition("\n")[2] for x in texts) else None
+    assert list(read_texts([path], ReadSettings(text_fields=("-text",), quote=quote))) == texts
 
 
 def test_scores_follow_the_decimal_mark_of_the_input(label):
