@@ -25,6 +25,7 @@ from fastcbm.branches.ngram.features import choose_features
 from fastcbm.branches.ngram.one_vs_rest import BLOCK
 from fastcbm.config import RunSettings
 from fastcbm.data import packed
+from fastcbm.errors import InputError
 from fastcbm.tensor_file import write_tensors
 from fastcbm.text.tokenizer import TokenRules
 
@@ -204,6 +205,8 @@ def test_many_labels_of_a_text_and_init(monkeypatch, tmp_path):
     more = [["k1", "new"], ["k2"], ["new"]] * 30
     model = fastcbm.Classifier(init=tmp_path / "old").fit(keyword_texts(more), more)
     assert model.model.branches["ngram"].width == 1
+    with pytest.raises(InputError, match="are no SVM"):
+        fastcbm.Classifier(init=tmp_path / "old", head="svm").fit(keyword_texts(more), more)
     wanted = [*lists[:200], *more[:3]]
     found = model.predict_proba(keyword_texts(wanted, seed=1)).argmax(axis=1)
     assert np.mean([model.model.labels[i] in x for i, x in zip(found, wanted, strict=True)]) > 0.95

@@ -84,7 +84,9 @@ class _Fitter:
         self._head: Head = head or "svm"
         has_many = len(job.objective.priors) >= presets.MANY_LABELS[job.objective.task]
         self._is_sparse = has_many and head != "svm"
-        if inherited and isinstance(previous := inherited.branches.get("ngram"), NgramBranch):
+        if inherited and isinstance(
+            previous := inherited.branches.get(NgramBranch.name), NgramBranch
+        ):
             self.start = Start(previous, inherited.outputs, inherited.centre)
             if inherited.outputs:  # Margins and logits have different scales.
                 self._is_sparse = previous.is_sparse
