@@ -59,17 +59,13 @@ class Language:
 
     def _shares_of_letters(self) -> tuple[float, float]:
         """Return the share that is in words which the encoder has whole, and that in ASCII ones."""
-        words, known = (
-            _PLAIN.splitter().count_words(self._sample),
-            set(self._english.tokenizer.tokens),
-        )
+        words = _PLAIN.splitter().count_words(self._sample)
         letters = {word: n * len(word.encode()) for word, n in words.items() if word[0].isalpha()}
         if not (total := sum(letters.values())):
             return 1, 1
         in_ascii = {word: size for word, size in letters.items() if word.isascii()}
-        return sum(in_ascii[word] for word in known & in_ascii.keys()) / total, sum(
-            in_ascii.values()
-        ) / total
+        whole = sum(in_ascii[word] for word in in_ascii.keys() & self._english.tokenizer.tokens)
+        return whole / total, sum(in_ascii.values()) / total
 
     def encoder(
         self, texts: Texts, progress: Progress, names: str = "", rules: TokenRules = _PLAIN
@@ -94,7 +90,7 @@ class Language:
         except FastcbmError as error:
             progress.note(
                 f"{error} Without it, nothing is known of these texts' language. With it, a few "
-                "hundred labels give some 8 points more accuracy, and class names can stand in."
+                "hundred labels give about 4 points more accuracy, and class names can stand in."
             )
             return None
         words_of_texts = rules.splitter().split(names) + shared_tokens(rules, texts)[1:]

@@ -84,9 +84,8 @@ class _Fitter:
         self._head: Head = head or "svm"
         has_many = len(job.objective.priors) >= presets.MANY_LABELS[job.objective.task]
         self._is_sparse = has_many and head != "svm"
-        if inherited and isinstance(
-            previous := inherited.branches.get(NgramBranch.name), NgramBranch
-        ):
+        previous = inherited.branches.get(NgramBranch.name) if inherited else None
+        if inherited and isinstance(previous, NgramBranch):
             self.start = Start(previous, inherited.outputs, inherited.centre)
             if inherited.outputs:  # Margins and logits have different scales.
                 self._is_sparse = previous.is_sparse
@@ -140,4 +139,6 @@ class _Fitter:
 
     def _outputs(self, branch: NgramBranch, rows: Indices) -> Outputs:
         scorer = branch.scorer(RunSettings(threads=self._job.threads))
-        return scorer.score(self._job.corpus.starts(rows))
+        # A validation file may have more text than memory holds.
+        outputs = Outputs.joined(list(map(scorer.score, self._job.corpus.texts(rows))))
+        return outputs.take(rows.argsort().argsort())
