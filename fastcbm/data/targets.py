@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fastcbm.config import Task
 from fastcbm.records.labels import Label
-from fastcbm.text.batch import Batch, Doubles, Floats, Indices, offsets_of
+from fastcbm.text.batch import Batch, Doubles, Floats, Indices, offsets_of, owners_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +72,7 @@ class Classes(Targets):
 
     @property
     def _row_of_each(self) -> Indices:
-        return np.repeat(np.arange(len(self.classes)), self.classes.lengths)
+        return owners_of(self.classes.offsets)
 
     def strata(self) -> Indices:
         """Group the rows by their rarest label. Rows with none are a group too."""
@@ -98,7 +98,7 @@ class Classes(Targets):
     def dense(self, rows: Indices) -> NDArray[np.bool_]:
         classes = self.classes.take(rows)
         true = np.zeros((len(rows), len(self.labels)), bool)
-        true[np.repeat(np.arange(len(rows)), classes.lengths), classes.ids] = True
+        true[owners_of(classes.offsets), classes.ids] = True
         return true
 
     def columns(self, outputs: range) -> NDArray[np.bool_]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,11 @@ def offsets_of(lengths: NDArray[np.int64]) -> NDArray[np.int64]:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
+
+
+def owners_of(offsets: NDArray[np.integer[Any]]) -> Indices:
+    """Return the text or row that each item belongs to, given their `offsets`."""
+    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
 
 
 def _positions(starts: Indices, lengths: Indices) -> Indices:

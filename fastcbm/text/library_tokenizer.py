@@ -53,8 +53,12 @@ class LibraryTokenizer(Tokenizer):
 
         return tokenizers.Tokenizer.from_str(self.definition)
 
+    @cached_property
+    def _splitter(self) -> _C.Splitter:
+        return self.rules.splitter()
+
     def _encodings(self, texts: Iterable[str], with_spans: bool = False) -> list[Any]:
-        plain = self.rules.splitter().plain_texts(texts)
+        plain = self._splitter.plain_texts(texts)
         try:
             encode = self._library.encode_batch if with_spans else self._library.encode_batch_fast
             # Given several texts, the library would use every core, whatever `threads` says.
@@ -77,7 +81,7 @@ class LibraryTokenizer(Tokenizer):
         # A token that is only a space may have no width, and must still reach a word.
         tokens["start"], tokens["end"] = np.minimum(starts, ends - 1), ends.clip(1)
         tokens["weight"] = weights
-        return _C.weigh_spans(self.rules.splitter(), texts, tokens, offsets, threads)
+        return _C.weigh_spans(self._splitter, texts, tokens, offsets, threads)
 
     @cached_property
     def _merges(self) -> list[tuple[str, str, str]]:

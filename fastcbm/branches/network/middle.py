@@ -18,7 +18,7 @@ from fastcbm.branches.network.branch import NetworkBranch
 from fastcbm.branches.network.quantised import Embeddings
 from fastcbm.branches.network.scorer import NetworkScorer
 from fastcbm.records.packed import take_texts
-from fastcbm.text.batch import Batch, Floats
+from fastcbm.text.batch import Batch, Floats, owners_of
 
 _TOKENS_AT_ONCE = 2048
 
@@ -46,7 +46,7 @@ class MiddleScorer(Scorer):
     def score_with_peaks(self, tokens: Batch) -> tuple[Outputs, Floats]:
         """Score some `tokens`, and return the convolutions' features too."""
         outputs, peaks = self._convolutions.score_with_features(tokens)
-        texts, lengths = _texts_of(tokens), np.maximum(tokens.lengths, 1)
+        texts, lengths = owners_of(tokens.offsets), np.maximum(tokens.lengths, 1)
         for values, row in zip(outputs.values.T, self._table(), strict=True):
             values += np.bincount(texts, row.take(tokens.ids), len(tokens)) / lengths
         return outputs, peaks
@@ -55,7 +55,7 @@ class MiddleScorer(Scorer):
         self, texts: tuple[str, ...], directions: Floats, scored: NDArray[np.bool_]
     ) -> object:
         tokens = self.tokenizer.encode(take_texts(texts, np.flatnonzero(scored)), self.threads)
-        owners, parts = _texts_of(tokens), np.zeros(len(tokens.ids), np.float32)
+        owners, parts = owners_of(tokens.offsets), np.zeros(len(tokens.ids), np.float32)
         for along, row in zip(directions[scored].T, self._table(), strict=True):
             parts += along[owners] * row.take(tokens.ids)
         parts /= tokens.lengths[owners]
@@ -70,10 +70,6 @@ class MiddleScorer(Scorer):
         single = super().on_one_thread()
         single._convolutions = self._convolutions.on_one_thread()
         return single
-
-
-def _texts_of(tokens: Batch) -> NDArray[np.int64]:
-    return np.repeat(np.arange(len(tokens)), tokens.lengths)
 
 
 def _token_outputs(embeddings: Embeddings, weight: Floats) -> Floats:

@@ -11,7 +11,7 @@ from fastcbm import _C
 from fastcbm.branches.ngram.branch import NgramBranch, from_bf16, to_bf16
 from fastcbm.branches.ngram.problem import Problem
 from fastcbm.data.targets import Classes
-from fastcbm.text.batch import Batch, Doubles, Indices
+from fastcbm.text.batch import Batch, Doubles, owners_of
 
 MOST_WEIGHTS, MOST_PER_FEATURE = 6 << 20, 128
 # A feature is left out if the labels that it can keep have under this share of its texts.
@@ -47,7 +47,7 @@ def fit_many_classes(problem: Problem) -> NgramBranch:
     for rate in np.linspace(first_rate, 0, passes, endpoint=False):
         for rows in terms.visits(rng.permutation(problem.train)):
             trainer.train(*data, row_weights, rows, rate)
-    return problem.branch(_rows_of(start), start.indices, to_bf16(weights[:, :1]), bias)
+    return problem.branch(owners_of(start.indptr), start.indices, to_bf16(weights[:, :1]), bias)
 
 
 def _shared_texts(problem: Problem, labels: Batch) -> csr_array:
@@ -73,10 +73,6 @@ def _marks(lists: Batch, width: int) -> csr_array:
     return csr_array((ones, lists.ids, lists.offsets.astype(np.int32)), (len(lists), width))
 
 
-def _rows_of(matrix: csr_array) -> Indices:
-    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
-
-
 def _largest(matrix: csr_array, shares: Doubles | float = 0) -> csr_array:
     """Keep each row's largest entries, within the limits. `shares` say how often each is read."""
     matrix = csr_array(matrix)
@@ -91,9 +87,8 @@ def _largest(matrix: csr_array, shares: Doubles | float = 0) -> csr_array:
     for row in np.flatnonzero(lengths > most):
         values = matrix.data[matrix.indptr[row] : matrix.indptr[row + 1]]
         # Ties fall at random, or the first labels would get all the common features.
-        values[
-            np.argpartition(np.abs(values) * rng.uniform(1, 1.01, len(values)), -most)[:-most]
-        ] = 0
+        sizes = np.abs(values) * rng.uniform(1, 1.01, len(values))
+        values[np.argpartition(sizes, -most)[:-most]] = 0
     matrix.eliminate_zeros()
     return matrix
 

@@ -9,7 +9,7 @@ import numpy as np
 from fastcbm.branches.base import TooLarge
 from fastcbm.branches.ngram.branch import NgramBranch, from_bf16, shortened, to_bf16
 from fastcbm.branches.ngram.features import Features
-from fastcbm.text.batch import Indices, offsets_of
+from fastcbm.text.batch import Indices, offsets_of, owners_of
 
 FEWEST_FEATURES, _WORTH_REFITTING = 100, 0.9
 _KEY_BYTES, _WEIGHT_BYTES = 4.5, 0.8
@@ -32,7 +32,9 @@ def pruned(
 def _fitting(room: int, branch: NgramBranch, features: Features) -> Indices:
     """Return the features that move the texts' scores most for their bytes, as many as fit."""
     squares = np.square(from_bf16(branch.weights)).sum(axis=1)
-    squares = np.bincount(_owners(branch), squares, len(branch.keys)) * branch.idf[:-1] ** 2
+    squares = (
+        np.bincount(owners_of(branch.starts), squares, len(branch.keys)) * branch.idf[:-1] ** 2
+    )
     sizes = _KEY_BYTES + _WEIGHT_BYTES * branch.width * np.diff(branch.starts)
     ranked = np.argsort(
         -squares * np.exp(-_FREQUENCY_POWER * features.rarity) / sizes, kind="stable"
@@ -51,13 +53,9 @@ def _fitting(room: int, branch: NgramBranch, features: Features) -> Indices:
     return np.sort(ranked[: counts[fitting - 1]])
 
 
-def _owners(branch: NgramBranch) -> Indices:
-    return np.repeat(np.arange(len(branch.keys)), np.diff(branch.starts))
-
-
 def _coarse(branch: NgramBranch, features: Indices) -> NgramBranch:
     """Keep these `features`, with their weights on a grid, and drop the blocks that become zero."""
-    owners = _owners(branch)
+    owners = owners_of(branch.starts)
     entries = np.flatnonzero(np.isin(owners, features, kind="table"))
     weights = from_bf16(branch.weights[entries])
     spread = float(np.sqrt(np.square(weights).sum() / max(1, np.count_nonzero(weights)))) or 1

@@ -16,7 +16,7 @@ from fastcbm.branches.probe import name_vectors
 from fastcbm.config import RunSettings
 from fastcbm.data.class_list import Meanings
 from fastcbm.progress import SILENT, Progress
-from fastcbm.text.batch import Floats, Indices
+from fastcbm.text.batch import Floats, Indices, owners_of
 from fastcbm.text.tokenizer import TokenRules
 
 Embed = Callable[[Sequence[str]], Floats]
@@ -91,7 +91,7 @@ def _terms(splitter: _C.Splitter, threads: int, texts: Sequence[str]) -> tuple[K
     starts = tuple(text[:_TOPIC_CHARACTERS] for text in texts)
     groups = _C.NgramGroup.plain, _C.NgramGroup.revealing
     found = [_C.ngram_keys(splitter, starts, group, threads) for group in groups]
-    owners = [np.repeat(np.arange(len(texts)), np.diff(offsets)) for _, offsets in found]
+    owners = [owners_of(offsets) for _, offsets in found]
     return np.concatenate([keys for keys, _ in found]), np.concatenate(owners)
 
 
