@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 import sys
 import unicodedata
 
@@ -93,6 +94,17 @@ def test_words_come_out_in_nfc(text):
     assert "".join(CASED.splitter().split(text)) == unicodedata.normalize("NFC", text).replace(
         " ", ""
     )
+
+
+RUNS = st.builds(
+    str.__mul__, st.sampled_from([*"aZ9 .[\n\x1f\x00éя𐐨", "b\u0301", ",\u0301"]), st.integers(1, 70)
+)
+
+
+@given(st.lists(RUNS | st.text("aZ9 .<&@`{~", max_size=70), max_size=8).map("".join))
+def test_a_word_may_end_anywhere_in_a_block_of_characters(text):
+    words = re.findall(r"[\w\u0301]+|\S\u0301*", text.replace("\0", "").lower())
+    assert WORDS.splitter().split(text) == words
 
 
 @pytest.mark.parametrize("rules", [WORDS, UNCASED])

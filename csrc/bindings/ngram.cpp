@@ -45,7 +45,7 @@ class Vectoriser {
   py::tuple apply(const Splitter& splitter, const py::sequence& strings, int threads) const {
     return Parts(strings).pack<int32_t, Buffers>(
         threads, [&](Buffers& buffers, size_t, Text text, auto& out) {
-          const auto features = buffers.ngrams.of(splitter, text, with_characters_);
+          const auto features = buffers.ngrams.of(splitter, text, with_characters_, table_.lines());
           const float scale = table_.weigh(features, buffers.terms).scale;
           for (const auto& term : buffers.terms)
             if (term.entry) out.push_back(sparse::pack(term.entry - 1, term.value * scale));
@@ -94,7 +94,7 @@ struct Scorer {
     float* const margin = margins.mutable_data();
     float* const known_share = known_shares.mutable_data();
     Parts(strings).each<Buffers>(threads, [&](Buffers& buffers, size_t, size_t index, Text text) {
-      const auto features = buffers.ngrams.of(splitter, text, with_characters);
+      const auto features = buffers.ngrams.of(splitter, text, with_characters, table.lines());
       const auto [scale, words, known] = table.weigh(features, buffers.terms);
       known_share[index] = features.empty() ? -1 : known ? float(known) / words : 0;
       buffers.sums.assign(weights.padded_outputs(), 0);
@@ -111,7 +111,8 @@ struct Scorer {
     const float* rows =
         input<float>(directions, "directions", {int64_t(strings.size()), int64_t(bias.size())});
     const auto append = [&](Buffers& buffers, size_t index, Text text, auto& words) {
-      const auto features = buffers.ngrams.with_positions(splitter, text, with_characters);
+      const auto features =
+          buffers.ngrams.with_positions(splitter, text, with_characters, table.lines());
       const float scale = table.weigh(features, buffers.terms).scale;
       buffers.sums.resize(weights.padded_outputs());
       std::copy_n(rows + index * bias.size(), bias.size(), buffers.sums.data());

@@ -103,9 +103,13 @@ class Parts {
       strings_ = py::tuple(strings);
       for (const py::handle string : strings_) texts_.push_back(view(string));
     }
+    size_t total = packed_ ? packed_->bytes() : 0;
+    for (const text::Text& text : texts_) total += text.length;
+    // Each part makes its buffers anew, so a large batch has larger parts.
+    const size_t part = std::clamp(total / kEnoughParts, kLeastCharacters, kMostCharacters);
     for (size_t i = 0, characters = 0; i < size(); ++i) {
       characters += packed_ ? (*packed_)[i].size() : texts_[i].length;
-      if (characters >= kCharactersPerTask || i + 1 == size()) {
+      if (characters >= part || i + 1 == size()) {
         cuts_.push_back(i + 1);
         characters = 0;
       }
@@ -150,7 +154,7 @@ class Parts {
   }
 
  private:
-  static constexpr size_t kCharactersPerTask = 8192;
+  static constexpr size_t kLeastCharacters = 1 << 13, kMostCharacters = 1 << 16, kEnoughParts = 64;
 
   std::optional<Slices> packed_;
   py::tuple strings_;

@@ -16,10 +16,20 @@
 
 namespace fastcbm::text {
 
+// The cache lines of a table, of which a key's upper half picks one.
+struct Lines {
+  const char* first = nullptr;
+  uint64_t count = 0;
+
+  size_t home(uint64_t key) const { return (key >> 32) * count >> 32; }
+  void prefetch(uint64_t key) const { __builtin_prefetch(first + 64 * home(key)); }
+};
+
 // Finds the distinct features of one text. A thread keeps one, for its buffers.
 class Ngrams {
  public:
-  enum class Type : uint32_t { kWord, kPunctuation, kPair, kCharacters };  // A stem is a kWord.
+  // A stem is a kWord. Only that type is odd, which makes words cheap to count.
+  enum class Type : uint32_t { kPunctuation = 0, kWord = 1, kPair = 2, kCharacters = 4 };
 
   struct Feature {
     uint64_t key;
@@ -30,27 +40,23 @@ class Ngrams {
   // Revealing features are the pairs, and the words with a digit and their stems.
   enum class Group { kPlain, kRevealing, kCharacters };
 
-  // In order of first occurrence. They last until the next call.
-  std::span<const Feature> of(const Splitter& splitter, Text text, bool with_characters);
+  // In order of first occurrence. They last until the next call. Their `lines` are fetched while
+  // the text is still being read, since most will miss the cache.
+  std::span<const Feature> of(const Splitter& splitter, Text text, bool with_characters,
+                              Lines lines = {});
 
   // Appends the text's distinct keys of one group.
   void append_keys(const Splitter& splitter, Text text, Group group, std::vector<uint64_t>& keys);
 
   // As `of`, and it notes where each feature occurs.
-  std::span<const Feature> with_positions(const Splitter& splitter, Text text,
-                                          bool with_characters);
+  std::span<const Feature> with_positions(const Splitter& splitter, Text text, bool with_characters,
+                                          Lines lines = {});
 
   // Appends the words of the text that `with_positions` last read. Each occurrence of a feature
   // adds `attributions[feature]` to its word, and a pair gives half of that to each of its two.
   void attribute_words(std::span<const float> attributions, std::vector<WeightedSpan>& words) const;
 
  private:
-  struct Occurrence {
-    uint64_t key;
-    uint32_t word;  // A pair has the place of its second word.
-    Type type;
-  };
-
   struct Position {
     uint32_t feature, word;
   };
@@ -61,7 +67,7 @@ class Ngrams {
   };
 
   template <bool WithPositions, bool WithCharacters>
-  std::span<const Feature> find(const Splitter& splitter, Text text);
+  std::span<const Feature> find(const Splitter& splitter, Text text, Lines lines);
 
   // Adds the first `waiting` occurrences to the features.
   template <bool WithPositions>
@@ -69,8 +75,14 @@ class Ngrams {
 
   bool finds_digits_ = false;  // Explanations need positions too, but no digits.
   std::u32string word_;
-  std::vector<Occurrence> waiting_;
-  std::vector<uint32_t> seen_;
+  // Occurrences, with a count of zero, and the word of each. A pair has its second word.
+  std::vector<Feature> waiting_;
+  std::vector<uint32_t> waiting_words_;
+  // A slot has the lower half of a key above the feature's number. It is in use if that number is
+  // above `earlier_`, so a new text has nothing to clear.
+  std::vector<uint64_t> seen_;
+  size_t slots_ = 0;               // How much of `seen_` this text uses.
+  uint32_t earlier_ = 0;           // The features of this text are numbered on from here.
   std::vector<Feature> features_;  // Only the first `found_` are this text's.
   size_t found_ = 0;
   std::vector<Word> words_;

@@ -9,7 +9,7 @@ namespace fastcbm::text {
 namespace {
 
 constexpr size_t kAhead = 16;  // Most buckets miss the cache. Asking early lets the misses overlap.
-constexpr float kTypeWeights[] = {1, 1, 1, 0.5f};
+constexpr float kTypeWeights[] = {1, 1, 1, 0, 0.5f};
 
 float frequency_weight(uint32_t count) { return 1 + std::log(double(count)); }
 
@@ -41,33 +41,28 @@ NgramTable::NgramTable(std::span<const uint64_t> keys, const float* idf, const u
 
 NgramTable::Totals NgramTable::weigh(std::span<const Ngrams::Feature> features,
                                      std::vector<Term>& terms) const {
-  for (const auto& feature : features.first(std::min(features.size(), 2 * kAhead)))
-    __builtin_prefetch(&buckets_[home(feature.key)]);
   terms.resize(features.size());
+  Term* term = terms.data();
+  const Lines lines = this->lines();
+  const Bucket* const buckets = buckets_.data();
   float squares = 0;
   int words = 0, known_words = 0;
-  for (size_t f = 0; f < features.size(); ++f) {
-    __builtin_prefetch(&buckets_[home(features[std::min(f + 2 * kAhead, terms.size() - 1)].key)]);
-    const auto [key, count, type] = features[f];
+  for (const auto& [key, count, type] : features) {
     const uint32_t check = check_of(key);
     // An unknown feature ends at an empty last slot, so it needs no branch of its own.
-    const Bucket* bucket;
-    unsigned matches;
-    for (size_t index = home(key);; index = after(index)) {
-      bucket = &buckets_[index];
-      matches = (bucket->checks[kSlots - 1] == 0) << (kSlots - 1);
-      for (int slot = 0; slot < kSlots; ++slot) matches |= (bucket->checks[slot] == check) << slot;
-      if (matches) [[likely]]
-        break;
-    }
-    const int slot = std::countr_zero(matches);
+    const Bucket* bucket = buckets + lines.home(key);
+    uint64_t matches;
+    while (!(matches = bucket->matches(check))) [[unlikely]]
+      bucket = buckets + after(bucket - buckets);
+    const size_t slot = unsigned(std::countr_zero(matches)) / sizeof check;
     const float weight =
         count < kFrequencyWeights.size() ? kFrequencyWeights[count] : frequency_weight(count);
-    const float value = weight * kTypeWeights[int(type)] * bucket->idf[slot];
-    terms[f] = {bucket->entries[slot], value};
+    const float value = weight * kTypeWeights[uint32_t(type)] * bucket->idf[slot];
+    *term++ = {bucket->entries[slot], value};
     squares += value * value;
-    words += type == Ngrams::Type::kWord;
-    known_words += (type == Ngrams::Type::kWord) & bucket->checks[slot];
+    const uint32_t is_word = uint32_t(type) & 1;
+    words += is_word;
+    known_words += is_word & bucket->checks[slot];
   }
   return {features.empty() ? 0 : 1 / std::sqrt(squares), words, known_words};
 }

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "huge_pages.h"
+#include "text/lanes.h"
 #include "text/ngram.h"
 
 namespace fastcbm::text {
@@ -31,6 +32,8 @@ class NgramTable {
   // key is zero, as in a small file, only the upper halves are compared.
   NgramTable(std::span<const uint64_t> keys, const float* idf, const uint64_t* entries);
 
+  Lines lines() const { return {reinterpret_cast<const char*>(buckets_.data()), buckets_.size()}; }
+
   // Leaves a term for each of the features in `terms`.
   Totals weigh(std::span<const Ngrams::Feature> features, std::vector<Term>& terms) const;
 
@@ -42,9 +45,15 @@ class NgramTable {
     uint32_t checks[kSlots];
     float idf[kSlots];
     uint64_t entries[kSlots];
+
+    // Has four bits for the slot with this check, and for the last one if that is empty.
+    uint64_t matches(uint32_t check) const {
+      const Words found = load_lanes<Words>(checks);
+      return byte_bits((found == check) | (found == Words{2, 2, 2, 0}));  // A check is odd.
+    }
   };
 
-  size_t home(uint64_t key) const { return (key >> 32) * buckets_.size() >> 32; }
+  size_t home(uint64_t key) const { return lines().home(key); }
   size_t after(size_t index) const { return index + 1 < buckets_.size() ? index + 1 : 0; }
   uint32_t check_of(uint64_t key) const { return (key >> 32 ^ (key & lower_mask_)) | 1; }
 

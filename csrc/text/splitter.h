@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "text/ascii_block.h"
 #include "text/cleaning.h"
 #include "text/markup.h"
 #include "text/unicode.h"
@@ -38,14 +39,12 @@ struct SplitRules {
 class Splitter {
  public:
   Splitter(SplitRules rules, Cleaning cleaning) : rules_(rules), cleaning_(std::move(cleaning)) {
-    for (char32_t point = 0; point < kAscii; ++point) {
-      ascii_kinds_[point] = describe(point).kind;
-      ascii_letters_[point] = describe(point).kind == Kind::kLetter ? cased(point) : 0;
-    }
+    for (char32_t point = 0; point < kAscii; ++point) ascii_kinds_[point] = describe(point).kind;
     if (rules.ignore_markup) ascii_kinds_['<'] = ascii_kinds_['&'] = Kind::kMarkup;
   }
 
   // Calls emit(word, is_ascii, span) for each word. `word` is the caller's reusable buffer.
+  // A word's view has kReadable code points behind it.
   template <class Emit>
   void split(Text text, std::u32string& word, Emit&& emit) const {
     if (text.width == 1)
@@ -57,7 +56,6 @@ class Splitter {
 
  private:
   static constexpr char32_t kAscii = 128, kDotAbove = 0x307;
-  static constexpr size_t kLongestRun = 32;
 
   char32_t cased(char32_t point) const {
     return rules_.lowercase ? point + describe(point).to_lower : point;
@@ -77,7 +75,10 @@ class Splitter {
         order_marks(word);
         if (!rules_.strip_accents) compose(word);
       }
-      if (!word.empty()) pass(word, span);
+      if (const size_t size = word.size()) {
+        word.append(kReadable, 0);
+        pass({word.data(), size}, span);
+      }
       word.clear();
       ascii = true;
       closed = false;
@@ -105,42 +106,33 @@ class Splitter {
       word.push_back(point < kAscii && kind != Kind::kLetter ? point : cased(point));
     };
 
-    // Nothing from there on can join the character before it, as an accent would.
-    const auto starts_afresh = [&](size_t i) {
-      return i == length || (units[i] < kAscii && ascii_kinds_[units[i]] <= Kind::kAlone);
-    };
-
     word.clear();
     Markup markup(units, length);
-    for (size_t i = 0; i < length; ++i) {
+    // Before `plain_from`, a block would only find again what stopped the last one.
+    for (size_t i = 0, plain_from = 0; i < length;) {
       const char32_t point = units[i];
-      if (point < kAscii && ascii_letters_[point] && !closed) {
-        // Most words are ASCII letters that end at a space or a mark. They need no normalising.
-        char32_t run[kLongestRun];
-        size_t count = 0;
-        for (; count < kLongestRun && i < length && units[i] < kAscii && ascii_letters_[units[i]];
-             ++i)
-          run[count++] = ascii_letters_[units[i]];
-        const Kind after = i < length && units[i] < kAscii ? ascii_kinds_[units[i]] : Kind::kLetter;
-        if (word.empty() && (after == Kind::kSpace || after == Kind::kAlone)) {
-          pass({run, count}, {i - count, i});
-        } else {
-          span = {word.empty() ? i - count : span.start, i};
-          word.append(run, count);
-        }
-        if (after != Kind::kSpace || !word.empty()) --i;
-      } else if (point < kAscii && ascii_kinds_[point] == Kind::kAlone && word.empty() &&
-                 starts_afresh(i + 1)) {
-        char32_t alone = point;
-        pass({&alone, 1}, {i, i + 1});
-      } else if (point < kAscii && ascii_kinds_[point] != Kind::kMarkup) {
-        take(point, i, i + 1);
-      } else {
+      if (point >= kAscii || ascii_kinds_[point] == Kind::kMarkup) {
         const Reading read = point < kAscii ? markup.read(i) : Reading{i + 1, point};
         char32_t parts[kMaxParts];
         const int count = decompose(read.point, rules_.plain_forms, parts);
         for (int part = 0; part < count; ++part) take(parts[part], i, read.end);
-        i = read.end - 1;
+        i = read.end;
+      } else if (i < plain_from || ascii_kinds_[point] != Kind::kLetter ||
+                 !(closed || word.empty())) {
+        take(point, i, i + 1);
+        ++i;
+      } else {
+        finish();
+        do {
+          AsciiBlock block(units + i, length - i, rules_.lowercase, rules_.ignore_markup);
+          for (uint64_t firsts = block.firsts, lasts = block.lasts; lasts;
+               firsts &= firsts - 1, lasts &= lasts - 1) {
+            const size_t start = std::countr_zero(firsts), end = std::countr_zero(lasts) + 1;
+            pass({block.points + start, end - start}, {i + start, i + end});
+          }
+          if (block.plain < AsciiBlock::kSize || !block.used) plain_from = i + block.plain + 1;
+          i += block.used;
+        } while (i < length && i >= plain_from);
       }
     }
     finish();
@@ -148,7 +140,6 @@ class Splitter {
 
   SplitRules rules_;
   Cleaning cleaning_;
-  std::array<char32_t, kAscii> ascii_letters_;
   std::array<Kind, kAscii> ascii_kinds_;
 };
 
