@@ -15,7 +15,7 @@ from fastcbm.config import NetworkConfig
 from fastcbm.nn.layers import FusedLayers, ReferenceLayers
 from fastcbm.nn.network import Network
 from fastcbm.ops import linear, parity
-from fastcbm.ops.library import int8_gradients
+from fastcbm.ops.library import int8_products
 from fastcbm.ops.parity import random
 from fastcbm.text.batch import Batch
 
@@ -108,15 +108,18 @@ def test_the_fused_network_trains_as_the_reference_does():
 
 
 @training_precisions
-def test_int8_gradients_are_close_and_unbiased(isa, precision):
+def test_gradients_in_int8_are_close_and_unbiased(isa, precision):
     case = *small_network(), FusedLayers, precision
     usual = network_gradients(*case)
-    with int8_gradients():
+    with int8_products():
         rough = network_gradients(*case)
     assert torch.equal(rough[0], usual[0]) != cpu.build().has_int8_dot
-    for actual, expected in zip(rough, usual, strict=True):
-        assert (actual - expected).norm() <= 0.06 * expected.norm()
-        assert abs((actual * expected).sum() / expected.square().sum() - 1) < 0.01
+    names = ["embeddings", *dict(case[0].named_parameters())]
+    for name, actual, expected in zip(names, rough, usual, strict=True):
+        # Rounding picks another winner under some maxima, which moves a whole gradient.
+        slack = 3 if name.startswith(("embeddings", "conv")) else 1
+        assert (actual - expected).norm() <= 0.06 * slack * expected.norm()
+        assert abs((actual * expected).sum() / expected.square().sum() - 1) < 0.02
 
 
 def test_a_window_that_repeats_has_the_gradient_of_one():

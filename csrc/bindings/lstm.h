@@ -13,7 +13,6 @@ inline int checked_hidden(const py::array& recurrent_weight) {
 
 inline void attach_saved(const cpu::Kernels& kernels, cpu::LstmCall& call, py::array& factors,
                          py::array& previous) {
-  require_training(kernels);
   call.factors = output_items(kernels, factors, "factors",
                               {call.texts.tokens(), 2, cpu::kLstmFactors * call.hidden});
   call.previous =
@@ -51,6 +50,7 @@ inline void lstm_backward(const cpu::Kernels& kernels, const py::array& d_x, py:
                           py::array previous, const py::array& rows, const py::array& offsets,
                           const py::array& recurrent_weight, py::array d_table,
                           py::array d_recurrent_weight, bool int8_products, int threads) {
+  require_training(kernels);
   cpu::LstmCall call = {};
   const int hidden = call.hidden = checked_hidden(recurrent_weight);
   call.texts = texts_view(offsets, rows.size());

@@ -39,7 +39,6 @@ class MixAttention {
     call.pooled = output<float>(pooled, "pooled", {call.texts.count, heads_width});
     if (received) call.received = output<float>(*received, "received", {x.shape(0), call.heads});
     if (queries_keys) {
-      require_training(kernels_);
       call.queries_keys =
           output_items(kernels_, *queries_keys, "queries_keys", {x.shape(0), 2 * heads_width});
       call.summaries =

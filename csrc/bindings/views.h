@@ -63,7 +63,7 @@ inline void* output_items(const cpu::Kernels& kernels, py::array& array, const c
 }
 
 inline void require_training(const cpu::Kernels& kernels) {
-  require(kernels.conv_backward, "training", "needs fp32 or bf16");
+  require(kernels.conv_backward, "a backward pass", "needs fp32 or bf16");
 }
 
 // A matrix of fp32 or bf16 whose rows, or else whose columns, are contiguous.

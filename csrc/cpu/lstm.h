@@ -66,7 +66,7 @@ void lstm_direction(const LstmCall& call, int direction, const int64_t* group, i
     if (active == 0) break;
     const TableItem *input[kLstmTexts], *next_input[kLstmTexts];
     float* output[kLstmTexts];
-    TableItem* factors[kLstmTexts];
+    TableItem *factors[kLstmTexts], *met_next[kLstmTexts];
     for (int row = 0; row < active; ++row) {
       const int64_t token = token_at(call.texts, group[row], direction, step);
       input[row] = inputs + table.rows[token] * table.stride;
@@ -76,9 +76,10 @@ void lstm_direction(const LstmCall& call, int direction, const int64_t* group, i
       if constexpr (Saving) {
         const int64_t at = (2 * token + direction) * hidden;
         factors[row] = static_cast<TableItem*>(call.factors) + kLstmFactors * at;
-        auto* previous = static_cast<TableItem*>(call.previous) + at;
-        step == 0 ? std::fill_n(previous, hidden, 0)
-                  : std::copy_n(h + row * hidden, hidden, previous);
+        auto* const previous = static_cast<TableItem*>(call.previous) + at;
+        if (step == 0) std::fill_n(previous, hidden, 0);
+        const bool goes_on = step + 1 < call.texts.length(group[row]);
+        met_next[row] = goes_on ? previous + (direction ? -2 : 2) * hidden : nullptr;
       }
     }
 
@@ -136,6 +137,7 @@ void lstm_direction(const LstmCall& call, int direction, const int64_t* group, i
           TableItem* saved = factors[row] + kLstmFactors * unit;
           store(saved + kToOutput * kLanes, fma(-state, gate, state));
           store(saved + kToCell * kLanes, fma(-state, squashed, gate));
+          if (met_next[row]) store(met_next[row] + unit, state);
         }
         store(output[row] + unit, adding ? load(output[row] + unit) + state : state);
         encode<P>(next_h + row * hidden + unit, state, kLargestCode, kSignedZero);
@@ -149,8 +151,7 @@ void lstm(const LstmCall& call, int threads) {
   const LstmGroups groups(call.texts, threads);
   const auto run = [&](int64_t task, float* out, bool adding) {
     const int64_t first = groups.cuts[task / 2], count = groups.cuts[task / 2 + 1] - first;
-    const auto direction =
-        call.factors ? lstm_direction<P, !P::kQuantised> : lstm_direction<P, false>;
+    const auto direction = call.factors ? lstm_direction<P, true> : lstm_direction<P, false>;
     direction(call, task % 2, &groups.order[first], count, out, adding);
   };
   if (threads == 1) {

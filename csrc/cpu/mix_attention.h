@@ -75,8 +75,7 @@ class TextAttention {
     Floats largest = {}, other = {};
     for (int first = 0; first < width; first += kPanelColumns) {
       const auto prepare = [&](int64_t row) {
-        if (!P::kQuantised && saved)
-          prefetch(saved + row * saved_stride + first, kPanelColumns * sizeof *saved);
+        if (saved) prefetch(saved + row * saved_stride + first, kPanelColumns * sizeof *saved);
       };
       project_panel<P>(x_, call.weight[matrix], call.bias + matrix * width, first, prepare,
                        [&](int64_t row, int column, Floats y) {
@@ -84,9 +83,8 @@ class TextAttention {
                          if constexpr (P::kQuantised) {
                            largest = max(largest, abs(y));
                            std::swap(largest, other);  // Two chains are faster than one.
-                         } else if (saved) {
-                           store(saved + row * saved_stride + column, y);
                          }
+                         if (saved) store(saved + row * saved_stride + column, y);
                        });
     }
     return max(largest, other);

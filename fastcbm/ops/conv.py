@@ -15,6 +15,7 @@ from fastcbm.ops.library import (
     has_kernel,
     kernels_for,
     operands,
+    product_dtype,
     results,
     view,
 )
@@ -104,7 +105,7 @@ def from_table(
     pooled, winners = _allocate(table, rows, offsets, windows, first_bias)
     threads = torch.get_num_threads()
     weights = view(first_bias), view(second_weight), view(second_bias)
-    packed = _C.Conv(kernels_for(table.dtype), windows, *weights, threads)
+    packed = _C.Conv(kernels_for(product_dtype(table.dtype)), windows, *weights, threads)
     packed.apply(view(table), view(rows), view(offsets), view(pooled), threads, view(winners))
     return pooled, winners
 

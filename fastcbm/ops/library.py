@@ -22,7 +22,7 @@ LIBRARY = torch.library.Library("fastcbm", "DEF")
 GPU_TYPE = "cuda"  # The emulator makes it "cpu".
 
 _PRECISIONS: dict[torch.dtype, Precision] = {torch.bfloat16: "bf16", torch.int8: "int8"}
-_int8_gradients = ContextVar("int8_gradients", default=False)
+_in_int8 = ContextVar("in_int8", default=False)
 
 
 def define(
@@ -73,7 +73,9 @@ def on_gpu(x: Tensor) -> bool:
 
 
 def compute_dtype(x: Tensor) -> torch.dtype:
-    """Return autocast's dtype, or else that of `x`."""
+    """Return bf16 among `int8_products`, or else autocast's dtype, or else that of `x`."""
+    if _in_int8.get() and x.is_cpu and not on_gpu(x):
+        return torch.bfloat16
     cast = torch.is_autocast_enabled(x.device.type) and x.dtype != torch.float64
     return torch.get_autocast_dtype(x.device.type) if cast else x.dtype
 
@@ -90,21 +92,22 @@ def results(like: Tensor, *shape: int) -> Tensor:
 
 
 @contextmanager
-def int8_gradients() -> Iterator[None]:
-    """Let backward passes on the CPU do their matrix products in int8, where that is faster.
+def int8_products(enabled: bool = True) -> Iterator[None]:
+    """Let the ops on the CPU multiply in int8 and keep their tables in bf16, where that is faster.
 
-    A gradient is then off by a few percent, without bias, which is far less than a batch's noise.
+    A forward pass then rounds as `classify` does. A gradient is off by a few percent, without
+    bias, which is far less than a batch's noise.
     """
-    before = _int8_gradients.set(cpu.build().has_int8_dot)
+    before = _in_int8.set(enabled and cpu.build().has_int8_dot)
     try:
         yield
     finally:
-        _int8_gradients.reset(before)
+        _in_int8.reset(before)
 
 
-def gradient_dtype(d_out: Tensor, dtype: torch.dtype) -> torch.dtype:
-    """Return the dtype of the products with `d_out`, after a forward pass in `dtype`."""
-    return torch.int8 if _int8_gradients.get() and d_out.is_cpu else dtype
+def product_dtype(dtype: torch.dtype) -> torch.dtype:
+    """Return the dtype in which a CPU multiplies, in a pass that keeps its tables in `dtype`."""
+    return torch.int8 if _in_int8.get() else dtype
 
 
 def has_kernel(op: str, x: Tensor, cpu_widths: Sequence[int], fits_cuda: bool) -> bool:

@@ -15,9 +15,9 @@ from fastcbm.ops.library import (
     compute_dtype,
     define,
     differentiate,
-    gradient_dtype,
     kernels_for,
     on_gpu,
+    product_dtype,
     strided_view,
     view,
 )
@@ -32,7 +32,8 @@ def linear(
         bias = None if bias is None else bias.to(dtype)
         return functional.linear(x.to(dtype), weight.to(dtype), bias)
     bias = None if bias is None else bias.float()
-    return product(x, weight.float(), bias, dtype, dtype if as_table else torch.float32)
+    out_dtype = dtype if as_table else torch.float32
+    return product(x, weight.float(), bias, product_dtype(dtype), out_dtype)
 
 
 def _allocate(
@@ -61,7 +62,7 @@ def gradients(
     d_out: Tensor, x: Tensor, weight: Tensor, dtype: torch.dtype
 ) -> tuple[Tensor, Tensor]:
     """Return the gradients of `x` and of `weight` in fp32, given that of the output, `d_out`."""
-    dtype = gradient_dtype(d_out, dtype)
+    dtype = product_dtype(dtype)
     d_x = product(d_out, weight.T, None, dtype, torch.float32)
     return d_x, product(d_out.T, x.T, None, dtype, torch.float32)
 

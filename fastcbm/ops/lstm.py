@@ -12,10 +12,10 @@ from fastcbm.ops.library import (
     compute_dtype,
     define,
     differentiate,
-    gradient_dtype,
     has_kernel,
     kernels_for,
     operands,
+    product_dtype,
     results,
     view,
 )
@@ -99,7 +99,7 @@ def from_table(
     """Return the states and, if `saving`, two tensors that the backward pass needs."""
     x, factors, previous = _allocate(table, rows, offsets, recurrent_weight, uses, saving)
     threads = torch.get_num_threads()
-    packed = _C.Lstm(kernels_for(table.dtype), view(recurrent_weight), threads)
+    packed = _C.Lstm(kernels_for(product_dtype(table.dtype)), view(recurrent_weight), threads)
     saved = (view(factors), view(previous)) if saving else (None, None)
     packed.apply(view(table), view(rows), view(offsets), view(x), threads, *saved)
     return x, factors, previous
@@ -133,7 +133,7 @@ def _gradients(
     given = d_x, factors, previous, rows, offsets, recurrent_weight
     gradients = _allocate_gradients(*given, uses, table_rows)
     arrays = map(view, given + gradients)
-    in_int8 = gradient_dtype(d_x, factors.dtype) == torch.int8
+    in_int8 = product_dtype(factors.dtype) == torch.int8
     _C.lstm_backward(kernels_for(factors.dtype), *arrays, in_int8, torch.get_num_threads())
     return gradients
 

@@ -15,6 +15,7 @@ from fastcbm.ops.library import (
     has_kernel,
     kernels_for,
     operands,
+    product_dtype,
     results,
     view,
 )
@@ -75,7 +76,8 @@ def attend(
     pooled, received, queries_keys, summaries, log_sums = map(view, outputs)
     log_sums.fill(0)  # The CPU has whole rows of scores at hand, and needs none.
     threads = torch.get_num_threads()
-    packed = _C.MixAttention(kernels_for(dtype), view(weight), view(bias), view(mixing), threads)
+    kernels = kernels_for(product_dtype(dtype))
+    packed = _C.MixAttention(kernels, view(weight), view(bias), view(mixing), threads)
     packed.apply(view(x), view(offsets), pooled, received, threads, queries_keys, summaries)
     return outputs
 

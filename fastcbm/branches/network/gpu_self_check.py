@@ -20,7 +20,7 @@ from fastcbm.text.batch import Batch, Indices, offsets_of
 
 WORDS, WIDTH, CLASSES = 30, 24, 3
 # SGD moves a weight by its gradient, where Adam would blow up the rounding of a tiny one.
-SGD = replace(RECIPES["paper"], rates={}, head_dropout=0)
+SGD = replace(RECIPES["paper"], in_int8=False, rates={}, head_dropout=0)
 # Rounding picks another winner under a few maxima, which moves a whole gradient.
 ALLOWED_ERROR = 0.2
 

@@ -26,6 +26,8 @@ class Recipe:
     """A recipe holds the optimiser, the regularisation and the rule for stopping early."""
 
     optimiser: Literal["adamw", "sgd"] = "adamw"
+    in_int8: bool = True
+    """Whether a CPU multiplies in int8, if it has instructions for that."""
     fine_tunes: bool = False
     """Whether the start is a trained network, which the epochs have to beat."""
     learning_rate: float = 1e-3

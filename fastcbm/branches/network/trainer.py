@@ -17,7 +17,7 @@ from fastcbm.errors import FastcbmError
 from fastcbm.nn.layers import FusedLayers, TorchLayers
 from fastcbm.nn.network import Network
 from fastcbm.nn.ranks import Ranks, gpu_dtype, training_autocast
-from fastcbm.ops.library import int8_gradients, on_gpu
+from fastcbm.ops.library import int8_products, on_gpu
 from fastcbm.text.batch import Batch, Indices
 
 # A pass holds some 25 KB for each token. A larger batch takes several, and adds their gradients.
@@ -177,15 +177,15 @@ class Trainer:
         total, passes = vectors.new_zeros(()), list(self._passes(texts))
         for count, (run, places) in enumerate(passes, 1):
             is_last = last and count == len(passes)
-            with parallel.no_sync() if parallel and not is_last else nullcontext():
+            syncing = parallel.no_sync() if parallel and not is_last else nullcontext()
+            with syncing, int8_products(self._recipe.in_int8):
                 with self._autocast:
                     outputs = (parallel or self._network)(
                         run, vectors, dropout[places], self.layers
                     )
                 loss = (ranks.rank < len(texts)) * loss_of(places)(outputs, vectors.device)
                 # DistributedDataParallel averages over the ranks what has to be summed.
-                with int8_gradients():
-                    (loss * (ranks.count * scale)).backward()
+                (loss * (ranks.count * scale)).backward()
             total += loss.detach()
         assert vectors.grad is not None
         gradient = vectors.grad if ranks.count == 1 else ranks.sum_(vectors.grad / ranks.count)
