@@ -2,6 +2,7 @@
 
 import io
 import sys
+import warnings
 from collections.abc import Collection
 from importlib import import_module
 from typing import Annotated
@@ -60,12 +61,14 @@ def application(names: Collection[str] = ()) -> typer.Typer:
 
 
 def run(app: typer.Typer) -> None:
-    """Run the `app`, and turn its errors into a message and an exit status."""
+    """Run the `app`, and turn its warnings and errors into messages and an exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A label may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         try:
-            app(prog_name="fastcbm")
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+                app(prog_name="fastcbm")
         except ModuleNotFoundError as error:
             raise missing_library(error, "This command") from None
     except (FastcbmError, OSError) as error:

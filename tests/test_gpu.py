@@ -12,6 +12,7 @@ from kernel_cases import op_cases
 import fastcbm
 from fastcbm import gpu
 from fastcbm.branches.network import gpu_backend
+from fastcbm.example import EXAMPLE_PATH
 from fastcbm.ops.cuda import self_check_results
 
 
@@ -51,6 +52,12 @@ def test_auto_takes_a_gpu_that_works_and_says_once_why_not(
     assert gpu.architectures() == ["sm_80", "sm_90"]
     assert [gpu.is_chosen(device) for device in ("auto", "auto", "cpu")] == [chosen, chosen, False]
     assert [said in str(warning.message) for warning in recwarn] == [True] * bool(said)
+
+
+def test_a_command_s_warning_is_one_plain_line(driver, command, model_path):
+    driver.cards, driver.version = 0, 12040
+    said = command(f"classify {EXAMPLE_PATH} -m {model_path}").err
+    assert said.startswith("Warning: fastcbm runs on the CPU, not the GPU: the driver has CUDA 12")
 
 
 @pytest.fixture
