@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastcbm.config import NetworkConfig
-from fastcbm.text.batch import Batch, offsets_of
+from fastcbm.text.batch import Batch, offsets_of, owners_of
 
 Weights = dict[str, NDArray[Any]]
 
@@ -46,7 +46,7 @@ def cut_windows(texts: Batch, limit: int) -> tuple[Batch, NDArray[np.int64]]:
     lengths = texts.lengths
     counts = np.maximum(1, -(-lengths // limit))
     owners = offsets_of(counts)
-    text = np.repeat(np.arange(len(texts)), counts)
+    text = owners_of(owners)
     place = np.arange(len(text)) - owners[text]
     starts = texts.offsets[text] + place * lengths[text] // counts[text]
     return Batch(texts.ids, np.append(starts, len(texts.ids))), owners

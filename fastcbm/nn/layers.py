@@ -21,7 +21,7 @@ from fastcbm.ops.linear import linear
 from fastcbm.ops.lstm import lstm
 from fastcbm.ops.mix_attention import mix_attention
 from fastcbm.ops.padding import pad
-from fastcbm.text.batch import Batch
+from fastcbm.text.batch import Batch, owners_of
 
 
 class Parameters(dict[str, Tensor]):
@@ -120,10 +120,7 @@ class TorchLayers(ABC):
         return torch.cat(list(parts))
 
     def segment_max(self, rows: Tensor, offsets: NDArray[np.int64]) -> Tensor:
-        count = len(offsets) - 1
-        return window_maxima(
-            rows, self._tensor(np.repeat(np.arange(count), np.diff(offsets))), count
-        )
+        return window_maxima(rows, self._tensor(owners_of(offsets)), len(offsets) - 1)
 
     def segment_sum(
         self, rows: Tensor, weights: NDArray[np.float64], offsets: NDArray[np.int64]

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from fastcbm import _C, architecture
 from fastcbm.branches.network.layers import NativeLayers, States, Tokens
-from fastcbm.text.batch import Batch, Floats
+from fastcbm.text.batch import Batch, Floats, owners_of
 
 KEPT_TOKENS = 1 << 17  # At 1 KB each. A longer text's windows are run again instead.
 
@@ -137,7 +137,7 @@ class AttributingLayers(NativeLayers):
         if len(forward.texts.ids) > config.window_tokens:
             windows, owners = architecture.cut_windows(forward.texts, config.window_tokens)
             if len(windows) > len(forward.texts):
-                texts = np.repeat(np.arange(len(forward.texts)), np.diff(owners))
+                texts = owners_of(owners)
                 shares = architecture.window_shares(windows, owners).astype(np.float32)[:, None]
                 d_means, d_peaks = d_means[texts] * shares, d_peaks[texts]
         parts, done = [], 0

@@ -24,7 +24,7 @@ from fastcbm.nn.network import Network
 from fastcbm.nn.ranks import Ranks, gpu_dtype
 from fastcbm.ops.cuda import launch, self_check_results
 from fastcbm.ops.library import on_gpu
-from fastcbm.text.batch import Batch, Indices
+from fastcbm.text.batch import Batch, Indices, owners_of
 
 # A graph has fixed shapes. Tokens are padded by up to an eighth, in an eighth more windows, so that
 # no padding is longer than the longest text and holds up the LSTM.
@@ -229,9 +229,8 @@ def _cuts(windows: Batch, owners: Indices, texts: int) -> list[Filled]:
     """Say how the `windows` make up so many `texts`. Spare windows go to the first spare text."""
     count, shares = _with_padding(len(windows)), architecture.window_shares(windows, owners)
     offsets = np.append(owners, np.full(texts + 1 - len(owners), count))
-    texts_of_windows = np.repeat(np.arange(texts), np.diff(offsets))
     return [
-        Filled(texts_of_windows, count),
+        Filled(owners_of(offsets), count),
         Filled(shares.astype(np.float32), count),
         Filled(offsets, texts + 1),
     ]
