@@ -1,6 +1,6 @@
 """Times every command and public method on inputs of extreme shapes, for corners.md.
 
-    python bench/corners.py [--only methods commands formats architectures] > bench/corners.md
+    python bench/corners.py [--only commands learning ...] > bench/corners.md
 
 Texts are drawn from English words by Zipf's law. Models train for one epoch, since speed does not
 depend on what they learn. Everything runs on one thread, and a command's time includes its start.
@@ -44,6 +44,12 @@ SHAPES = {
     "2 texts of 100k words": Shape(2, 100_000),
     "5k texts, 2,000 classes": Shape(5000, 40, 2000),
     "5k Chinese texts": Shape(5000, 40, chinese=True),
+}
+LEARNING_SHAPES = {
+    "500 texts of 40 words": Shape(500, 40),
+    "8 texts of 1k words": Shape(8, 1000),
+    "1.5k texts of 8 words, 300 classes": Shape(1500, 8, 300),
+    "500 Chinese texts": Shape(500, 40, chinese=True),
 }
 USUAL = SHAPES["5k texts of 40 words"]
 FORMATS = ["jsonl", "jsonl.gz", "jsonl.zst", "json", "csv", "tsv", "parquet", "xlsx", "txt"]
@@ -147,6 +153,7 @@ def commands() -> None:
             name + " (`--network-share 0`)" * (shape.texts > 10**5),
             run("classify", *scoring, *out),
             run("classify", *scoring, *out, "--explain"),
+            run("classify", *scoring, *out, "--keep", corpus(shape)[1][0], "--keep-top", "10%"),
             run("evaluate", *scoring, "--target-precision", 0.9),
             run("evaluate", *scoring, "--report", "out.html", "--overwrite"),
             run("augment", data, *out, "--copies", 1),
@@ -156,12 +163,35 @@ def commands() -> None:
     header = [
         "classify",
         "classify --explain",
+        "classify --keep-top",
         "evaluate",
         "evaluate --report",
         "augment --copies 1",
         "train --arch ngram",
     ]
     table("Commands, in seconds", ["Input", *header], (row(*item) for item in SHAPES.items()))
+
+
+def learning() -> None:
+    once = ["--epochs", 1, "--overwrite"]
+    trained(2, True)  # The first run in a language fills the cache of its words.
+
+    def row(name: str, shape: Shape) -> list[object]:
+        data, texts = saved(shape), corpus(shape)[0]
+        few = saved(shape._replace(texts=min(shape.texts, 4 * shape.classes)))
+        names = ",".join(text.split()[0][:12] for text in texts[: shape.classes])
+        return [
+            name,
+            run("train", few, *once),
+            run("train", few, *once, "--max-size", "3MB"),
+            run("train", few, "--unlabelled", data, *once),
+            run("train", "--classes", names, "--unlabelled", data, *once),
+            run("review", data, "-o", "out.jsonl", "--overwrite"),
+        ]
+
+    header = ["train on 4 a class", "with --max-size", "with --unlabelled", "--classes", "review"]
+    shapes = LEARNING_SHAPES.items()
+    table("Few labels or none, in seconds", ["Input", *header], (row(*item) for item in shapes))
 
 
 def formats() -> None:
@@ -203,7 +233,7 @@ def architectures() -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (commands, methods, formats, architectures)}
+    parts = {part.__name__: part for part in (commands, learning, methods, formats, architectures)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )

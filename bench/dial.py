@@ -29,7 +29,7 @@ from accuracy import read
 import fastcbm
 from fastcbm.benchmarks.timing import race
 
-SECONDS = 4  # For each contender in each round.
+SECONDS = 10  # For each contender in each round.
 SETTINGS = {
     "whole model": [],
     "--fast": ["--fast"],
