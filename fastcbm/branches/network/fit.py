@@ -33,7 +33,9 @@ def fit_network(job: FitJob) -> Fitted:
     search, trained = None, []
     if len(split.unseen) or not frozen:
         gentle = (
-            [frozen.less_sure(start, recipe.head_scale) for start in starts] if frozen else starts
+            [frozen.to_fine_tune(start, recipe.head_scale) for start in starts]
+            if frozen
+            else starts
         )
         search = _search(space, recipe, gentle[0], frozen)
         trained = _on_every_fold(space, recipe, search, gentle)

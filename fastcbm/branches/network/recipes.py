@@ -89,7 +89,7 @@ def recipe_for(settings: TrainSettings, fine_tunes: bool, rows: int, width: int)
             recipe,
             fine_tunes=True,
             learning_rate=1.5e-3 * boldness,
-            rates=_RATES | {"embeddings": 5.0},
+            rates=_RATES | {"embeddings": 5.0, "conv_first_weight": 0.5},
             epochs=min(_MOST_EPOCHS, max(_LEAST_EPOCHS, epochs)),
             head_scale=min(1, 0.2 / boldness),
             head_dropout=0.3,
