@@ -237,12 +237,20 @@ def test_spreads_add_up_exactly_in_any_order(centre, width):
 def test_refreshed_records_are_those_of_a_first_run(label, kind):
     source, options = save(f"in.{kind}", ROWS[:60]), {"all_scores": True, "top_k": 2}
     label(source, f"old.{kind}", model="colour.fcbm", **options)
-    # A table has a column for each of the old model's labels, which another model cannot know.
-    for model in ["colour.fcbm", "quality.fcbm"][: 1 if kind in ("csv", "xlsx") else 2]:
+    for model in "colour.fcbm", "quality.fcbm":
         label(source, f"first.{kind}", model=model)
         label(f"old.{kind}", f"new.{kind}", model=model)
         assert load(f"new.{kind}") == load(f"first.{kind}")
         assert list(load(f"new.{kind}")[0]) == list(load(f"first.{kind}")[0])
+
+
+def test_refreshing_several_models_drops_their_old_fields_but_not_the_user_s_label(command):
+    source = save("in.jsonl", [{"text": "red", "quality_label": "mine"}])
+    models = "-m colour.fcbm -m quality.fcbm"
+    command(f"classify {source} {models} --top-k 2 --all-scores -o old.jsonl")
+    refreshed = command(f"classify old.jsonl {models} --overwrite").out
+    assert json.loads(refreshed) == json.loads(command(f"classify {source} {models}").out)
+    assert json.loads(refreshed)["quality_label"] == "mine"
 
 
 def test_refreshing_leaves_the_text_and_the_user_s_fields(command):

@@ -9,6 +9,7 @@ import numpy as np
 from fastcbm.config import AnswerSettings, RunSettings
 from fastcbm.errors import InputError
 from fastcbm.jobs.predictions import Predictions
+from fastcbm.records.batch import columns_besides
 from fastcbm.records.fields import descend, find, missing
 from fastcbm.records.texts import clean_text
 from fastcbm.runtime.engine import Engine
@@ -54,7 +55,7 @@ class BatchClassifier:
                 "A step sees one batch at a time, so it cannot take `keep_top`. "
                 "Give it the `threshold` that `classify` finds."
             )
-        self._predictions = Predictions(self._engine.model, answers)
+        self._predictions, self._prefix = Predictions(self._engine.model, answers), answers.prefix
 
     def __call__(self, batch: Any) -> Any:
         import pyarrow as pa
@@ -63,7 +64,9 @@ class BatchClassifier:
         names = batch.column_names if is_arrow else list(batch.keys())
         columns, old = [], set[str]()
         if self._overwrite and not self._predictions.examples.keys().isdisjoint(names):
-            old = {*self._predictions.examples, *self._predictions.stale_fields}
+            stale = self._predictions.stale_fields(self._prefix)
+            kept = {names[column] for column in columns_besides(stale, names)}
+            old = {*self._predictions.examples, *(set(names) - kept)}
         for name in self._named or self._usual_fields(names):
             if not (field := find(name, names, nested=True)):
                 raise InputError(missing("The batch", "column", name, names, "text_field"))

@@ -15,6 +15,7 @@ from fastcbm.errors import InputError
 from fastcbm.jobs.tally import ModelTally, Spread
 from fastcbm.probabilities import rounded
 from fastcbm.records.added import Categorical, Categories, Column, Lists, Numbers, Objects, where
+from fastcbm.records.batch import ANY_ENDING
 from fastcbm.records.labels import Label, LabelIndex, clean_label, label_name
 from fastcbm.records.writer import Added
 from fastcbm.runtime.cut import Cut, Values
@@ -24,7 +25,7 @@ from fastcbm.runtime.model import Model
 from fastcbm.runtime.scores import Scores, Span
 from fastcbm.text.batch import Indices, offsets_of
 
-_ANSWER_FIELDS = "label", "score", "top_labels", "top_scores", "scores", "spans"
+_EXTRA_FIELDS = "top_labels", "top_scores", "scores", "spans"
 
 
 class _Given(NamedTuple):
@@ -124,14 +125,16 @@ class Predictions:
     def _listed(self) -> str:
         return f"(it has: {', '.join(self._keys[:30])}{', ...' * (len(self._keys) > 30)})"
 
-    @property
-    def stale_fields(self) -> list[str]:
+    def stale_fields(self, given_prefix: str) -> list[str]:
         """List the fields that would be stale, once these answers have replaced an earlier run's.
 
-        Under another prefix than the usual one, such a field may be the user's.
+        Under a `given_prefix` that the user chose, such a field may be the user's. So may a label
+        that is named after one of several models, or a score of a label that this one lacks.
         """
-        names = [*_ANSWER_FIELDS, *(f"score_{key}" for key in self._keys)]
-        return [USUAL_PREFIX + name for name in names if self._settings.prefix == USUAL_PREFIX]
+        prefix, names = self._settings.prefix, [*_EXTRA_FIELDS, *(f"score_{x}" for x in self._keys)]
+        if prefix == USUAL_PREFIX:
+            names += ["label", "score_" + ANY_ENDING]
+        return [prefix + name for name in names if given_prefix == USUAL_PREFIX]
 
     def _examples(self, model: Model) -> dict[str, Any]:
         settings = self._settings

@@ -92,7 +92,8 @@ class Sink:
             return any(find(text, [name], nested=True) for text in texts)
 
         if refresh:
-            stale = {name for one in self.predictions.values() for name in one.stale_fields}
+            models, prefix = self.predictions.values(), job.answers.prefix
+            stale = {name for one in models for name in one.stale_fields(prefix)}
             request = replace(
                 request,
                 reserved=tuple(filter(is_text, new)),

@@ -18,6 +18,7 @@ from fastcbm.records.labels import Target
 from fastcbm.records.packed import PackedTexts, Places, take_texts
 
 MAX_RECORD_BYTES = 64 << 20
+ANY_ENDING = "\0"  # A name that ends in this stands for all columns that start as it does.
 TOO_LONG = f"longer than the limit of {MAX_RECORD_BYTES >> 20} MB"
 NOT_UTF8 = "not UTF-8 text. Save the file as UTF-8, or name its `encoding`, such as cp1252"
 
@@ -139,7 +140,12 @@ def _caseless(name: str) -> str:
 def columns_besides(names: Sequence[str], header: Sequence[str]) -> list[int]:
     """Return the columns of a `header` that would not clash with any of the `names`."""
     unwanted = set(map(_caseless, names))
-    return [column for column, name in enumerate(header) if _caseless(name) not in unwanted]
+    starts = tuple(name.removesuffix(ANY_ENDING) for name in names if name.endswith(ANY_ENDING))
+    return [
+        column
+        for column, name in enumerate(header)
+        if _caseless(name) not in unwanted and not name.startswith(starts)
+    ]
 
 
 class BadRecord(InputError):
