@@ -32,13 +32,12 @@ def fit_network(job: FitJob) -> Fitted:
     # With no held-out text, nothing could show that fine-tuning does not spoil the encoder.
     search, trained = None, []
     if len(split.unseen) or not frozen:
-        gentle = (
-            [frozen.to_fine_tune(start, recipe.head_scale) for start in starts]
-            if frozen
-            else starts
-        )
-        search = _search(space, recipe, gentle[0], frozen)
-        trained = _on_every_fold(space, recipe, search, gentle)
+        gentle, new = starts, {}
+        if frozen:
+            gentle = [frozen.less_sure(start, recipe.head_scale) for start in starts]
+            new = frozen.revived()
+        search = _search(space, recipe, gentle[0] | new, gentle[0], frozen)
+        trained = _on_every_fold(space, recipe, search, [start | new for start in gentle])
     epochs = search.kept_epoch.number if search and trained else 0
     trained = trained if epochs else starts
     if is_svm:
@@ -79,15 +78,17 @@ def fit_network(job: FitJob) -> Fitted:
     return Fitted(branch, held_out, validated, history, epochs, method)
 
 
-def _search(space: Workspace, recipe: Recipe, start: Weights, frozen: FrozenFit | None) -> Loop:
-    """Train on the first fold, and validate each epoch."""
+def _search(
+    space: Workspace, recipe: Recipe, start: Weights, baseline: Weights, frozen: FrozenFit | None
+) -> Loop:
+    """Train on the first fold, and validate each epoch. Fine-tuning has to beat the `baseline`."""
     job, folds = space.job, space.job.split.folds
     if len(folds) > 1:
         first = f"the first of {len(folds)} folds, {len(folds[0].valid):,} texts"
         job.progress.report(f"Choosing the number of epochs on {first}:")
     epochs = min(job.settings.epochs, recipe.epochs or job.settings.epochs)
     judge = _judge(space, recipe, folds[0].valid, frozen)
-    job.run(search := Loop(space, recipe, start, folds[0].train, epochs, judge))
+    job.run(search := Loop(space, recipe, start, folds[0].train, epochs, judge, baseline))
     return search
 
 

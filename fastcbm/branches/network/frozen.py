@@ -1,6 +1,6 @@
 """Fits a last layer on a frozen encoder. It is a probe on the encoder's outputs."""
 
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from fastcbm.architecture import Weights
 from fastcbm.branches.fitting import Calibration, HeldOut
 from fastcbm.branches.network.branch import NetworkBranch
 from fastcbm.branches.network.encoder import PretrainedNetwork
-from fastcbm.branches.network.revival import SAMPLED_TOKENS, revived
+from fastcbm.branches.network.revival import revived
 from fastcbm.branches.network.workspace import Workspace
 from fastcbm.branches.probe import RowVectors, Vectors, cross_validated, fit_probe, name_vectors
 from fastcbm.text.batch import Floats, Indices
@@ -82,19 +82,19 @@ class FrozenFit:
             self._vectors = self._encoded(np.sort(space.sample(rows, int(space.lengths.sum()))))
         return self.weights(rows)
 
-    def to_fine_tune(self, weights: Weights, scale: float) -> Weights:
-        """Return the `weights` with no dead channel, and a softmax's logits times `scale`."""
+    def less_sure(self, weights: Weights, scale: float) -> Weights:
+        """Return the `weights` with a softmax's logits times `scale`, for fine-tuning."""
         is_softmax = self._space.job.objective.task == "classification"
-        return with_scaled_head(weights | self._revived, scale if is_softmax else 1)
+        return with_scaled_head(weights, scale if is_softmax else 1)
 
-    @cached_property
-    def _revived(self) -> Weights:
+    def revived(self) -> Weights:
+        """Return the weights that fine-tuning changes first, so that no channel is dead."""
         space, job = self._space, self._space.job
-        tokens = space.texts(space.sample(job.split.train, SAMPLED_TOKENS)).ids
-        return revived(space.config, space.start, tokens, job.settings.seed)
+        texts = space.texts(space.sample(job.split.train, _SAMPLED_TOKENS))
+        return revived(space.config, space.start, texts, job.settings.seed)
 
     def lacking_scale(self, logits: Floats) -> float:
-        """Return what makes up for `to_fine_tune`'s scale, if training has not yet done so."""
+        """Return what makes up for `less_sure`, if training has not yet done so."""
         if self._space.job.objective.task != "classification":
             return 1
         return max(1, self._choice.spread / max(1e-6, _spread(logits)))

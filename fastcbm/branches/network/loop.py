@@ -54,6 +54,8 @@ class Loop:
         The most epochs.
     judge : callable, optional
         With one, each epoch is validated and the best is kept. An unplanned run then stops early.
+    baseline : dict, optional
+        The weights that count as epoch 0 of fine-tuning. By default they are the `start`.
     title : str
         What is shown while it runs.
     """
@@ -66,6 +68,7 @@ class Loop:
         rows: Indices,
         epochs: int,
         judge: Judge | None = None,
+        baseline: Weights | None = None,
         title: str = "Training",
     ) -> None:
         self._space, self._job, self._recipe, self._rows = space, space.job, recipe, rows
@@ -79,8 +82,8 @@ class Loop:
         embeddings = embeddings.to(ranks.device)
         self.trainer = trainer_for(network.to(ranks.device), embeddings, recipe, ranks)
         self.state, self._best_weights = State(), start
-        if judge and recipe.fine_tunes and not space.job.self_taught:  # The start is epoch 0.
-            self._validate(start, Epoch(0, 0, *judge(start)))
+        if judge and recipe.fine_tunes and not space.job.self_taught:
+            self._validate(baseline or start, Epoch(0, 0, *judge(baseline or start)))
 
     def snapshot(self) -> tuple[Header, Weights]:
         self._read_losses()

@@ -11,21 +11,22 @@ from numpy.typing import NDArray
 
 from fastcbm.architecture import Weights
 from fastcbm.config import NetworkConfig
-from fastcbm.text.batch import Floats, Indices
+from fastcbm.text.batch import Batch, Floats, owners_of
 
-SAMPLED_TOKENS = 2000
-_DEAD_SHARE = 0.002  # A channel that fires at fewer of the tokens counts as dead.
+# The sample is as long as so many texts. A channel is dead if it fires in under a tenth of them.
+_TEXTS, _LEAST_FIRINGS = 40, 4
+_LEAST_TOKENS, _MOST_TOKENS, _TOKENS_OF_A_TEXT, _TOO_FEW_TOKENS = 2000, 16_000, 100, 200
 # A new channel's input has this spread, and a mean so many spreads under zero. It then fires at
 # one token in six, and the kernels can skip the others.
 _SPREAD, _DEPTH = 0.6, 1.0
 
 
-def revived(config: NetworkConfig, weights: Weights, tokens: Indices, seed: int) -> Weights:
-    """Return the `weights` that change, if the channels that are dead on `tokens` start anew."""
-    if "fuse_weight" not in weights or len(tokens) < SAMPLED_TOKENS // 10:
+def revived(config: NetworkConfig, weights: Weights, texts: Batch, seed: int) -> Weights:
+    """Return the `weights` that change, if the channels that are dead on the `texts` start anew."""
+    if "fuse_weight" not in weights or len(texts.ids) < _TOO_FEW_TOKENS:
         return {}
     new = {name: weights[name].copy() for name in weights if name.startswith(("conv", "fuse"))}
-    vectors, rng = weights["embeddings"][tokens[:SAMPLED_TOKENS]], np.random.default_rng(seed)
+    vectors, rng = weights["embeddings"][_sample(texts)], np.random.default_rng(seed)
     filters = np.split(new["conv_first_weight"], np.cumsum(config.conv_windows)[:-1])
     readers = np.split(new["fuse_weight"], len(filters), axis=1)
     for branch, (taps, reader) in enumerate(zip(filters, readers, strict=True)):
@@ -38,6 +39,13 @@ def revived(config: NetworkConfig, weights: Weights, tokens: Indices, seed: int)
     return new
 
 
+def _sample(texts: Batch) -> NDArray[np.int32]:
+    """Return the tokens of a stretch of each text, and only then those of the next stretches."""
+    count = np.clip(_TEXTS * len(texts.ids) // len(texts), _LEAST_TOKENS, _MOST_TOKENS)
+    places = np.arange(len(texts.ids)) - texts.offsets[owners_of(texts.offsets)]
+    return texts.ids[(places // _TOKENS_OF_A_TEXT).argsort(kind="stable")[:count]]
+
+
 def _redraw(
     x: Floats, taps: Floats, bias: Floats, rng: np.random.Generator
 ) -> tuple[Floats, NDArray[np.bool_]]:
@@ -47,7 +55,7 @@ def _redraw(
         return np.tensordot(sliding_window_view(x, len(taps), axis=0), taps, ((2, 1), (0, 2)))
 
     sums = products(taps)
-    dead = np.mean(sums + bias > 0, axis=0) < _DEAD_SHARE
+    dead = np.sum(sums + bias > 0, axis=0) < _LEAST_FIRINGS * min(1, len(x) / _LEAST_TOKENS)
     drawn = rng.standard_normal(taps[:, dead].shape, np.float32)
     fresh = products(drawn)
     scales = _SPREAD / fresh.std(axis=0).clip(1e-3)
