@@ -1,5 +1,8 @@
 """Converts between logits and probabilities."""
 
+from functools import reduce
+from operator import add
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -7,6 +10,20 @@ from numpy.typing import NDArray
 
 from fastcbm.config import Task
 from fastcbm.text.batch import Floats
+
+# numpy reduces each row by a call of its own, so short rows are faster a column at a time.
+_FEW_COLUMNS = 8
+
+
+def row_maxima(x: Any, arrays: ModuleType = np) -> Any:
+    """Return each row's largest value as a column. `arrays` is the library that `x` is of."""
+    is_narrow = x.shape[1] < _FEW_COLUMNS
+    return (reduce(arrays.maximum, x.T) if is_narrow else arrays.amax(x, axis=1))[:, None]
+
+
+def row_sums(x: Any) -> Any:
+    """Return the sum of each row of `x`, as a column."""
+    return (reduce(add, x.T) if x.shape[1] < _FEW_COLUMNS else x.sum(axis=1))[:, None]
 
 
 def to_logits(probabilities: list[float] | NDArray[np.float64]) -> Floats:
@@ -22,8 +39,8 @@ def sigmoid(logits: Floats) -> Floats:
 
 def softmax(logits: Floats) -> Floats:
     """Turn each row of `logits` into probabilities that add up to 1."""
-    powers = np.exp(logits - logits.max(axis=1, keepdims=True))
-    powers /= powers.sum(axis=1, keepdims=True)
+    powers = np.exp(logits - row_maxima(logits))
+    powers /= row_sums(powers)
     return powers
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from fastcbm.branches.base import Outputs
 from fastcbm.config import Task
+from fastcbm.probabilities import row_maxima, row_sums
 from fastcbm.text.batch import Floats
 
 LEAST_TRUST = 0.02  # The labels of a strange text keep their order.
@@ -29,8 +30,8 @@ def with_label_noise(
         floor = noise * (1 + odds)
         yes, no = (1 - noise) * odds + floor * chance, (1 - noise) + floor * (1 - chance)
         return arrays.log(yes) - arrays.log(no)
-    powers = arrays.exp(logits - arrays.amax(logits, axis=1, keepdims=True))
-    return arrays.log((1 - noise) * powers + noise * chance * powers.sum(axis=1, keepdims=True))
+    powers = arrays.exp(logits - row_maxima(logits, arrays))
+    return arrays.log((1 - noise) * powers + noise * chance * row_sums(powers))
 
 
 @dataclass(frozen=True)
