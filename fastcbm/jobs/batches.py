@@ -65,8 +65,8 @@ class BatchClassifier:
         columns, old = [], set[str]()
         if self._overwrite and not self._predictions.examples.keys().isdisjoint(names):
             stale = self._predictions.stale_fields(self._prefix)
-            kept = {names[column] for column in columns_besides(stale, names)}
-            old = {*self._predictions.examples, *(set(names) - kept)}
+            fresh = {names[column] for column in columns_besides(stale, names)}
+            old = {*self._predictions.examples, *(set(names) - fresh)}
         for name in self._named or self._usual_fields(names):
             if not (field := find(name, names, nested=True)):
                 raise InputError(missing("The batch", "column", name, names, "text_field"))
