@@ -174,7 +174,6 @@ def commands() -> None:
 
 def learning() -> None:
     once = ["--epochs", 1, "--overwrite"]
-    trained(2, True)  # The first run in a language fills the cache of its words.
 
     def row(name: str, shape: Shape) -> list[object]:
         data, texts = saved(shape), corpus(shape)[0]
