@@ -119,7 +119,7 @@ def test_gradients_in_int8_are_close_and_unbiased(isa, precision):
         # Rounding picks another winner under some maxima, which moves a whole gradient.
         slack = 3 if name.startswith(("embeddings", "conv")) else 1
         assert (actual - expected).norm() <= 0.06 * slack * expected.norm()
-        assert abs((actual * expected).sum() / expected.square().sum() - 1) < 0.02
+        assert abs((actual * expected).sum() / expected.square().sum() - 1) < 0.01
 
 
 def test_a_window_that_repeats_has_the_gradient_of_one():
