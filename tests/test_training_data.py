@@ -1,13 +1,17 @@
 """Tests labels as people write them, the validation split, and what `train` says of the data."""
 
+from contextlib import ExitStack
+from itertools import chain
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import fastcbm
-from fastcbm.config import RunSettings, TrainSettings
-from fastcbm.data.split import stratified_split
+from fastcbm.config import Cleaning, RunSettings, TrainSettings
+from fastcbm.data.corpus import Corpus
+from fastcbm.data.split import are_among, stratified_split
 from fastcbm.errors import InputError
 from fastcbm.progress import Progress
 from fastcbm.training.reading import TrainingData
@@ -165,3 +169,20 @@ def test_the_split_is_a_tenth_of_each_class():
         strata, np.arange(len(strata), dtype=np.uint64), np.random.default_rng(0)
     )
     assert np.bincount(strata[valid], minlength=4).tolist() == [50, 10, 1, 0]
+
+
+@given(st.lists(st.lists(st.text(st.characters(codec=None)))), st.randoms())
+def test_a_corpus_gives_back_the_texts_of_any_rows(additions, random):
+    with ExitStack() as files:
+        corpus = Corpus(files, None, Cleaning(), 1)
+        for texts in [["first"], *additions]:
+            corpus.extend(texts)
+        texts = ["first", *chain(*additions)]
+        rows = random.sample(range(len(texts)), random.randint(1, len(texts)))
+        assert [*chain(*corpus.texts(np.array(rows)))] == [texts[row] for row in sorted(rows)]
+
+
+@given(*[st.lists(st.sampled_from([0, 1, 2**63, 2**64 - 2, 2**64 - 1]))] * 2)
+def test_digests_are_found_among_others(digests, others):
+    found = are_among(np.array(digests, np.uint64), np.array(others, np.uint64))
+    assert found.tolist() == [digest in others for digest in digests]

@@ -8,6 +8,8 @@ namespace {
 
 using sparse::kBlock;
 
+constexpr size_t kRowsAhead = 4;
+
 // Lists of numbers, end to end. Each is checked as it is read: they may be a mapped file, too
 // large to read for each call.
 class Lists {
@@ -25,6 +27,10 @@ class Lists {
             "rows", "must be texts of the batch");
     return items_.subspan(offsets_[row], offsets_[row + 1] - offsets_[row]);
   }
+
+  // A row is found in two loads, the second of which needs the first.
+  void prefetch_offset(int64_t row) const { __builtin_prefetch(offsets_ + row); }
+  void prefetch_items(int64_t row) const { __builtin_prefetch((*this)[row].data()); }
 
   // Reads a row as terms, and prefetches what each has in `by_feature`.
   template <class Item>
@@ -60,7 +66,14 @@ float descend(const py::array& terms, const py::array& offsets, const py::array&
 
   py::gil_scoped_release unlocked;
   float violation = 0;
-  for (const int64_t row : order) {
+  for (size_t at = 0; at < order.size(); ++at) {
+    // The rows are shuffled, so a short text would spend most of its time waiting for memory.
+    const auto ahead = [&](size_t rows) { return order[std::min(at + rows, order.size() - 1)]; };
+    texts.prefetch_offset(ahead(2 * kRowsAhead));
+    texts.prefetch_items(ahead(kRowsAhead));
+    for (const float* by_row : {target, weight, static_cast<const float*>(dual)})
+      __builtin_prefetch(by_row + ahead(kRowsAhead) * kBlock);
+    const int64_t row = order[at];
     const auto row_terms = texts.terms(row, features, last);
     violation = std::max(
         violation, sparse::descend(row_terms, target + row * kBlock, weight + row * kBlock, cost,

@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "parallel.h"
+#include "text/lanes.h"
 
 // Every build rounds alike, since none may fuse a multiply with an add.
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
@@ -76,11 +77,10 @@ Weights::Weights(StoredWeights stored, int outputs, std::vector<uint64_t>& entri
 void Weights::add_products(std::span<const text::Term> terms, float* out) const {
   if (padded_ == kInlineOutputs) {
     using Halves = uint16_t __attribute__((vector_size(8)));
-    using Words = uint32_t __attribute__((vector_size(16)));
     using Floats = float __attribute__((vector_size(16)));
     Floats sums = {};
     for (const auto& term : terms)
-      sums += term.value * Floats(__builtin_convertvector(Halves(term.entry), Words) << 16);
+      sums += term.value * Floats(__builtin_convertvector(Halves(term.entry), text::Words) << 16);
     for (int c = 0; c < kInlineOutputs; ++c) out[c] += sums[c];
     return;
   }

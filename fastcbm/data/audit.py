@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fastcbm.data.corpus import Corpus
+from fastcbm.data.split import are_among
 from fastcbm.data.targets import Targets
 from fastcbm.errors import InputError
 from fastcbm.records.labels import SEPARATORS, Label, label_name, split_label
@@ -40,7 +41,7 @@ def audit(
             f"Duplicate rows: {repeats.sum():,}. Copies of a text are kept together, "
             "so that none is in both training and validation."
         )
-    if leaked := np.isin(digests[valid], digests[train]).sum():
+    if leaked := are_among(digests[valid], digests[train]).sum():
         yield (
             f"Validation rows that are duplicates of training rows: {leaked:,} of {len(valid):,}. "
             "They flatter the validation score."

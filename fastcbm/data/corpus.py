@@ -1,6 +1,5 @@
 """Training texts of any number, spooled to disk."""
 
-import json
 import os
 import tempfile
 from array import array
@@ -8,6 +7,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import IO
 
@@ -19,6 +19,7 @@ from fastcbm.config import Cleaning
 from fastcbm.data.collector import TargetCollector
 from fastcbm.data.packed import TokenFile
 from fastcbm.records.labels import Example
+from fastcbm.records.packed import PackedTexts
 from fastcbm.text.batch import Indices
 from fastcbm.text.tokenizer import Tokenizer, TokenRules
 
@@ -64,6 +65,7 @@ class Corpus:
         self._no_text = cleaning.lack_of_text
         self._files, self._folder, self._threads = files, folder, threads
         self._spool, self.characters = self.new_file(), 0
+        self._offsets, self._chunk_starts = array("q", [0]), [0]  # In bytes, and in rows.
         self._digests, self.content_hash = array("Q"), xxhash.xxh3_128()
 
     def __len__(self) -> int:
@@ -122,7 +124,7 @@ class Corpus:
             numbers = iter(np.sort(rows).tolist())
             for texts in self.texts(rows):
                 for start in range(0, len(texts), _COPIED_AT_ONCE):
-                    for made in copies(texts[start : start + _COPIED_AT_ONCE]):
+                    for made in copies(list(texts[start : start + _COPIED_AT_ONCE])):
                         originals.extend([next(numbers)] * len(made))
                         yield from ((copy, None) for copy in made)
 
@@ -148,27 +150,33 @@ class Corpus:
                 else:
                     kept.append(example[0])
                     self._digests.append(digest)
-            self.characters += sum(map(len, kept))
-            self._spool.seek(0, os.SEEK_END)
-            self._spool.write(line := json.dumps(kept).encode() + b"\n")
-            self.content_hash.update(line)
+            self._append(kept)
         return skipped
+
+    def _append(self, texts: list[str]) -> None:
+        packed = PackedTexts.of(texts)
+        self.characters += sum(map(len, texts))
+        self._offsets.frombytes((self._spool.seek(0, os.SEEK_END) + packed.stops).tobytes())
+        self._chunk_starts.append(len(self))
+        self._spool.write(packed.utf8.data)
+        self.content_hash.update(packed.utf8.data)
+        self.content_hash.update(packed.stops.data)
 
     @property
     def digests(self) -> NDArray[np.uint64]:
         """Each row's hash, which is equal for texts with the same words in any case and spacing."""
         return np.array(self._digests)
 
-    def texts(self, rows: Indices | None = None) -> Iterator[list[str]]:
-        """Yield the texts of the `rows` in lists, in the order in which they were read."""
+    def texts(self, rows: Indices | None = None) -> Iterator[PackedTexts]:
+        """Yield the texts of the `rows` in batches, in the order in which they were read."""
         wanted = np.zeros(len(self), bool)
         wanted[slice(None) if rows is None else rows] = True
-        offset, end = 0, self._spool.seek(0, os.SEEK_END)
-        while offset < end:  # The caller may add texts between two chunks.
-            self._spool.seek(offset)
-            texts, offset = json.loads(self._spool.readline()), self._spool.tell()
-            yield [text for text, keep in zip(texts, wanted[: len(texts)], strict=True) if keep]
-            wanted = wanted[len(texts) :]
+        # The caller may add texts between two chunks.
+        for first, end in pairwise(self._chunk_starts.copy()):
+            offsets = np.array(self._offsets[first : end + 1])
+            self._spool.seek(offsets[0])
+            utf8 = np.frombuffer(self._spool.read(offsets[-1] - offsets[0]), np.uint8)
+            yield PackedTexts.at(utf8, offsets - offsets[0]).take(np.flatnonzero(wanted[first:end]))
 
     def starts(self, rows: Indices, characters: int | None = None) -> list[str]:
         """Return up to so many `characters` of the text of each of the distinct `rows`, in turn."""

@@ -56,6 +56,12 @@ class Split:
         return loss + nats / max(1, len(self.unseen)) < than
 
 
+def are_among(digests: Digests, others: Digests) -> NDArray[np.bool_]:
+    """Tell which `digests` the `others` have. `np.isin` is many times slower on a million."""
+    others = np.sort(others)
+    return others.searchsorted(digests) < others.searchsorted(digests, "right")
+
+
 def most_valid_rows(targets: Targets) -> int:
     """Return how many rows can be validated on in bounded memory."""
     return max(1000, MOST_VALID_SCORES // max(1, len(targets.labels)))

@@ -47,7 +47,8 @@ class Teacher(ABC):
 
     def cache_path(self, texts: Sequence[str]) -> Path:
         """Return the file that holds the outputs for these texts, once they are computed."""
-        return self.folder / f"{xxhash.xxh3_128_hexdigest(json.dumps(texts).encode())}.safetensors"
+        digest = xxhash.xxh3_128_hexdigest(json.dumps(list(texts)).encode())
+        return self.folder / f"{digest}.safetensors"
 
     def outputs(self, texts: Sequence[str]) -> Outputs:
         """Return what `compute` gives, from the cache if these texts were asked about before."""

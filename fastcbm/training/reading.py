@@ -24,6 +24,7 @@ from fastcbm.data.split import (
     ROWS_FOR_FEWER_FOLDS,
     Fold,
     Split,
+    are_among,
     most_valid_rows,
     stratified_folds,
     stratified_split,
@@ -137,7 +138,7 @@ class Rows:
         strata, digests = self.targets.strata()[first:], self.corpus.digests[first:]
         train, valid = stratified_split(strata, digests, rng, plan.sketch.matches(digests))
         # Every class has a row there, and rows times classes would grow without bound.
-        spare = np.isin(digests[valid], digests[valid[most_valid_rows(self.targets) :]])
+        spare = are_among(digests[valid], digests[valid[most_valid_rows(self.targets) :]])
         train = first + np.append(train, valid[spare])
         if first:
             train = rng.permutation(np.append(self.train[self.train < first], train))
@@ -303,7 +304,7 @@ def final_split(
     if len(valid) > most:
         progress.note(f"Validating on {most:,} of the {len(valid):,} rows, to bound memory.")
     valid = valid[:most]
-    unseen = ~np.isin(digests[valid], digests[rows.train]) & ~seen[valid]
+    unseen = ~are_among(digests[valid], digests[rows.train]) & ~seen[valid]
     return Split(learnt, [Fold(rows.train, valid)], np.flatnonzero(unseen))
 
 

@@ -88,7 +88,8 @@ def _search(
         job.progress.report(f"Choosing the number of epochs on {first}:")
     epochs = min(job.settings.epochs, recipe.epochs or job.settings.epochs)
     judge = _judge(space, recipe, folds[0].valid, frozen)
-    job.run(search := Loop(space, recipe, start, folds[0].train, epochs, judge, baseline))
+    to_beat = baseline if recipe.fine_tunes and not job.self_taught else None
+    job.run(search := Loop(space, recipe, start, folds[0].train, epochs, judge, to_beat))
     return search
 
 

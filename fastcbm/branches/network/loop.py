@@ -55,7 +55,7 @@ class Loop:
     judge : callable, optional
         With one, each epoch is validated and the best is kept. An unplanned run then stops early.
     baseline : dict, optional
-        The weights that count as epoch 0 of fine-tuning. By default they are the `start`.
+        Weights that the judged epochs have to beat. They count as epoch 0.
     title : str
         What is shown while it runs.
     """
@@ -82,8 +82,8 @@ class Loop:
         embeddings = embeddings.to(ranks.device)
         self.trainer = trainer_for(network.to(ranks.device), embeddings, recipe, ranks)
         self.state, self._best_weights = State(), start
-        if judge and recipe.fine_tunes and not space.job.self_taught:
-            self._validate(baseline or start, Epoch(0, 0, *judge(baseline or start)))
+        if judge and baseline:
+            self._validate(baseline, Epoch(0, 0, *judge(baseline)))
 
     def snapshot(self) -> tuple[Header, Weights]:
         self._read_losses()

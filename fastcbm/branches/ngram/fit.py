@@ -23,7 +23,8 @@ from fastcbm.text.batch import Batch, Indices
 COSTS, FIXED_COST = (0.3, 1.0, 4.0), 1.0
 # Character n-grams take three times as long to score. In English they must earn that.
 ENGLISH_GAIN = 0.1
-_TRIAL_CHARACTERS, _LEAST_TRIAL_ROWS = 3_000_000, 1500  # A larger set tries designs on a sample.
+# A larger set tries designs on a sample.
+_TRIAL_CHARACTERS, _LEAST_TRIAL_ROWS, _MOST_TRIAL_ROWS = 3_000_000, 1500, 60_000
 _LONG_TEXT_CHARACTERS, _FLAT_GAIN = 1000, 0.02
 
 
@@ -60,8 +61,9 @@ def fit_ngram_branch(job: FitJob) -> Fitted:
 
 def _best_design(job: FitJob, loss_of: Callable[[_Design, int], float]) -> _Design:
     """Choose by the loss that a design has after training on so many rows."""
-    length, everything = job.corpus.characters / len(job.corpus), len(job.split.train)
-    rows = min(everything, max(_LEAST_TRIAL_ROWS, int(_TRIAL_CHARACTERS / length)))
+    length = job.corpus.characters / len(job.corpus)
+    affordable = max(_LEAST_TRIAL_ROWS, int(_TRIAL_CHARACTERS / length))
+    rows = min(len(job.split.train), affordable, _MOST_TRIAL_ROWS)
 
     def beats(one: _Design, other: _Design, gain: float = 0) -> bool:
         return job.split.shows_better(loss_of(one, rows), loss_of(other, rows) * (1 - gain))

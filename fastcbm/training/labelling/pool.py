@@ -10,6 +10,7 @@ import numpy as np
 from fastcbm.config import TrainSettings
 from fastcbm.data.corpus import Examples
 from fastcbm.data.sampling import MOST_CHARACTERS, Sample
+from fastcbm.data.split import are_among
 from fastcbm.progress import Progress
 from fastcbm.records.labels import Example, Target
 from fastcbm.training.reading import Rows, TrainingData
@@ -72,8 +73,8 @@ class Pool:
         held_out = corpus.starts(rows.valid, TEXT_CHARACTERS) if texts else []
         flaws = {
             no_text: digests == 0,
-            "a validation text": np.isin(digests, corpus.digests_of(held_out)),
-            "a text that has a label too": np.isin(digests, corpus.digests),
+            "a validation text": are_among(digests, corpus.digests_of(held_out)),
+            "a text that has a label too": are_among(digests, corpus.digests),
         }
         found = np.select(list(flaws.values()), list(flaws), "").tolist()
         for flaw, count in (Counter(filter(None, found)) + Counter({no_text: self._empty})).items():
