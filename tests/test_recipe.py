@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 
 import fastcbm
 from fastcbm.branches.network.branch import NetworkBranch
+from fastcbm.branches.network.frozen import with_scaled_head
+from fastcbm.branches.network.loop import Loop
 from fastcbm.config import ReadSettings
 from fastcbm.data.split import stratified_folds
 from fastcbm.evaluation.metrics import evaluate, in_batches
@@ -53,6 +55,25 @@ def test_a_network_learns_the_held_out_rows_too(tiny):
     model = fastcbm.Classifier(**settings).fit(texts, labels)
     assert model.model.training.train_texts == 16
     assert model.score(texts, labels) == 1
+
+
+@pytest.mark.parametrize("task", ["classification", "multi-label", "regression"])
+def test_learning_the_held_out_rows_keeps_the_calibration(tiny, monkeypatch, task):
+    said = synthetic.COLOURS * 900
+    targets = {"multi-label": [*zip(said)], "regression": [1e3 + len(word) for word in said]}
+    texts, new = (synthetic.keyword_texts(said, seed) for seed in (0, 1))
+
+    def scores():
+        classifier = fastcbm.Classifier(**tiny | {"epochs": 1}, arch="cbm", task=task)
+        return classifier.fit(texts, targets.get(task, said)).engine.score(new).logits
+
+    def surer_and_shifted(loop):
+        weights = with_scaled_head(result(loop), 1 if loop._judge else 1.5)
+        return weights | {"output_bias": weights["output_bias"] + (not loop._judge)}
+
+    result, expected = Loop.result, scores()
+    monkeypatch.setattr(Loop, "result", surer_and_shifted)
+    np.testing.assert_allclose(scores(), expected, atol=0.05 * expected.std())
 
 
 def test_rows_given_for_validation_stay_out():

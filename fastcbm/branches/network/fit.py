@@ -1,7 +1,5 @@
 """Trains the network only as far as validation says that it helps, and then on every row."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 
@@ -11,6 +9,7 @@ from fastcbm.branches.fitting import FitJob, Fitted, HeldOut
 from fastcbm.branches.losses import summed_loss
 from fastcbm.branches.network.branch import NetworkBranch
 from fastcbm.branches.network.frozen import FrozenFit, with_scaled_head
+from fastcbm.branches.network.last_pass import with_held_out_learnt, without_drift
 from fastcbm.branches.network.loop import Judge, Loop
 from fastcbm.branches.network.recipes import Recipe, recipe_for
 from fastcbm.branches.network.start import starting_network
@@ -51,17 +50,12 @@ def fit_network(job: FitJob) -> Fitted:
     if frozen and not epochs:
         weights = frozen.final_weights()
     elif len(trained) > 1:
-        # They began at one network, so their mean is a network too (Wortsman et al. 2022).
-        weights = {name: np.mean([one[name] for one in trained], axis=0) for name in trained[0]}
+        weights = _averaged(space, trained, held_out)
     elif split.learns_held_out and search and search.finished:
-        weights = _with_held_out_learnt(space, recipe, search.result(), epochs)
+        weights = with_held_out_learnt(space, recipe, search.result(), epochs)
         weights = _with_svm(space, weights, split.train) if is_svm else weights
     else:
         weights = trained[0]
-    if job.objective.task == "regression" and epochs:
-        # The last steps can shift every output alike, which calibration would never see.
-        drift = (space.outputs(weights, split.valid).values - held_out.outputs.values).mean(axis=0)
-        weights = weights | {"output_bias": weights["output_bias"] - drift / job.objective.spread}
     branch = space.branch(
         space.with_means(with_scaled_head(weights, scale), split.train, stored=True)
     )
@@ -131,16 +125,14 @@ def _held_out(space: Workspace, trained: list[Weights], is_svm: bool) -> HeldOut
     return HeldOut(NetworkBranch, Outputs.joined(parts), is_svm)
 
 
-def _with_held_out_learnt(space: Workspace, recipe: Recipe, best: Weights, epochs: int) -> Weights:
-    """Train gently on the held-out rows, among as many of the others."""
-    train, valid = space.job.split.folds[0]
-    rows, title = np.append(valid, train[: len(valid)]), "Learning the held-out rows"
-    rates = {name: recipe.rates.get(name, 1) * recipe.held_out_rate for name in best}
-    epochs = recipe.held_out_epochs or max(1, epochs)
-    space.job.run(
-        loop := Loop(space, replace(recipe, rates=rates), best, rows, epochs, title=title)
-    )
-    return loop.result()
+def _averaged(space: Workspace, trained: list[Weights], held_out: HeldOut) -> Weights:
+    """The folds began at one network, so their mean is a network too (Wortsman et al. 2022)."""
+    weights = {name: np.mean([one[name] for one in trained], axis=0) for name in trained[0]}
+    if space.job.objective.task != "regression":
+        return weights
+    # It may shift every number alike, which calibration would never see.
+    drift = space.outputs(weights, space.job.split.valid).values - held_out.outputs.values
+    return without_drift(space, weights, drift)
 
 
 def _with_svm(space: Workspace, weights: Weights, rows: Indices) -> Weights:
