@@ -7,13 +7,14 @@ calibrated probabilities expect it to be.
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastcbm.branches.base import Outputs
-from fastcbm.branches.fitting import FitJob
+from fastcbm.branches.fitting import FitJob, Fitted
+from fastcbm.branches.network.branch import NetworkBranch
 from fastcbm.data.validation import accuracy_gains
 from fastcbm.probabilities import to_answers, to_logits
 from fastcbm.runtime.blend import Blend
@@ -25,12 +26,13 @@ from fastcbm.text.batch import Doubles, Floats, Indices
 from fastcbm.training.middle import fit_head
 
 LEAST_CASCADE_ROWS = 100
-MOST_LOST = 0.001  # Of the validation score.
+MOST_LOST = 0.0015  # Of the validation score.
 _SHARES = np.linspace(0, 1, 101)
 _NEIGHBOURS, _KNOTS, _MOST_SCORES = 100, 17, 1 << 20
 _DEVIATIONS, _TAIL = 2.2, 0.014  # A normal distribution has this share beyond so many deviations.
-# The stages' measured times, as shares of the whole model's. The small network's middle takes 0.2.
-_FIRST_COST, _MIDDLE_COST = 0.01, 0.12
+# The stages' measured times, as shares of the whole model's. The last reuses the middle's work.
+_FIRST_COST, _MIDDLE_COST = 0.01, 0.3
+_LAST_COST = 1 - _MIDDLE_COST
 _WORTHWHILE = 0.85  # A middle stage must bring the time down to this share.
 _MOST_MIDDLE_OUTPUTS = 256  # For more, its last layer would be a large part of the file.
 _USUAL_TOP = 0.1
@@ -45,15 +47,15 @@ class _Trial(NamedTuple):
     intervals: Intervals
 
 
-def fit_cascade(model: Model, job: FitJob, first: Blend, outputs: Mapping[str, Outputs]) -> Cascade:
-    """Choose the `model`'s stages, by the `outputs` that its branches gave for validation rows.
+def fit_cascade(model: Model, job: FitJob, first: Blend, fitted: Mapping[str, Fitted]) -> Cascade:
+    """Choose the `model`'s stages, by what its `fitted` branches gave for validation rows.
 
     `first` is the blend of its cheapest branch alone.
     """
-    split, (cheapest, *_) = job.split, outputs
+    split, (cheapest, *_) = job.split, fitted
     places = split.unseen if len(split.unseen) else np.arange(len(split.valid))
-    outputs, rows = {name: one.take(places) for name, one in outputs.items()}, split.valid[places]
-    alone = {cheapest: outputs[cheapest]}
+    outputs = {name: one.held_out.outputs.take(places) for name, one in fitted.items()}
+    alone, rows = {cheapest: outputs[cheapest]}, split.valid[places]
     cascade = Cascade(first, np.quantile(margins(model, first, alone), _SHARES).tolist(), 1.0)
     if len(split.unseen) < LEAST_CASCADE_ROWS:
         return cascade
@@ -69,8 +71,10 @@ def fit_cascade(model: Model, job: FitJob, first: Blend, outputs: Mapping[str, O
     if not (network := model.separable_network):
         return cascade
 
-    # The finished network has learnt these rows, so only the head's errors are taken from it.
-    head = fit_head(network, job.corpus, rows, split.train, job.threads)
+    # A head errs less on rows that its network has learnt. Of several folds, each has learnt most.
+    is_flattered = split.learns_held_out and len(split.folds) == 1
+    judged = cast(NetworkBranch, fitted[network.name].validated()) if is_flattered else network
+    head = fit_head(judged, job.corpus, rows, split.train, job.threads)
     held_out = outputs[network.name]
     estimated = alone | {network.name: held_out._replace(values=held_out.values + head.errors)}
     blend = replace(_imitation(model.blend, outputs, estimated), trust=first.trust)
@@ -78,15 +82,17 @@ def fit_cascade(model: Model, job: FitJob, first: Blend, outputs: Mapping[str, O
     threshold, rest = None, share
     if model.labels:
         choices = [_middle_for(slow, sent, left) for sent, left in zip(sends, spare, strict=True)]
-        costs = _MIDDLE_COST * _SHARES + [rest for _, rest in choices]
+        costs = _MIDDLE_COST * _SHARES + [_LAST_COST * rest for _, rest in choices]
         before, after = share, costs[best := costs.argmin()]
         share, (threshold, rest) = float(_SHARES[best]), choices[best]
     else:  # A number has no margin, so what a regression gains is in its filters.
         bar = float(np.quantile(model.blend.of(outputs), 1 - _USUAL_TOP))
         before = float(np.mean(near := _straddles(quick, bar)))
-        after = _MIDDLE_COST * before + np.mean(near & _straddles(slow, bar))
+        after = _MIDDLE_COST * before + _LAST_COST * np.mean(near & _straddles(slow, bar))
     if _FIRST_COST + after > _WORTHWHILE * (_FIRST_COST + before):
         return cascade
+    if is_flattered:
+        head = fit_head(network, job.corpus, rows, split.train, job.threads)
     middle = Middle(head.weight, head.bias, blend, threshold, rest, slow.intervals)
     return replace(cascade, safe_share=share, middle=middle)
 

@@ -83,7 +83,7 @@ def finished_model(
         offset=objective.offset,
     )
     if several:
-        cascade = fit_cascade(model, job, next(iter(alone.values())), outputs)
+        cascade = fit_cascade(model, job, next(iter(alone.values())), fitted)
         model = replace(model, cascade=cascade)
     if model.is_dense:
         changed = measure_changed_labels(model, job.corpus, split, job.threads)
