@@ -244,6 +244,12 @@ def test_refreshed_records_are_those_of_a_first_run(label, kind):
         assert list(load(f"new.{kind}")[0]) == list(load(f"first.{kind}")[0])
 
 
+def test_refreshing_drops_the_score_columns_that_json_took_from_a_table(command):
+    old = {"predicted_label": "a", "predicted_score_a": 1, "predicted_scorer": "me", "text": "red"}
+    refreshed = command(f"classify {save('in.jsonl', [old])} -m colour.fcbm --overwrite").out
+    assert old.keys() - json.loads(refreshed).keys() == {"predicted_score_a"}
+
+
 def test_refreshing_several_models_drops_their_old_fields_but_not_the_user_s_label(command):
     source = save("in.jsonl", [{"text": "red", "quality_label": "mine"}])
     models = "-m colour.fcbm -m quality.fcbm"

@@ -17,6 +17,12 @@ bool is_among(std::string_view key, std::span<const std::string> keys) {
   return std::ranges::find(keys, key) != keys.end();
 }
 
+bool is_named_by(std::string_view key, std::span<const std::string> names) {
+  return std::ranges::any_of(names, [&](std::string_view name) {
+    return name.ends_with('\0') ? key.starts_with(name.substr(0, name.size() - 1)) : key == name;
+  });
+}
+
 std::optional<std::string_view> text_at(dom::element value, std::span<const std::string> path) {
   for (const std::string& key : path) {
     dom::object object;
@@ -112,7 +118,7 @@ char* MemberRemover::copy(std::string_view object, char* out) {
     const size_t key = member.key_raw_json_token().data() - padded.data();
     const size_t stop = start ? after_value_before(after_value_before(key) - 1) : key;
     if (keeps) write(start, stop);
-    keeps = !is_among(member.unescaped_key(true).value(), keys_);
+    keeps = !is_named_by(member.unescaped_key(true).value(), keys_);
     start = is_empty ? key : stop;
     is_empty &= !keeps;
   }

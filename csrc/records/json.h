@@ -35,7 +35,8 @@ struct Objects {
 bool parse_lines(std::string_view data, int64_t lines, std::span<const TextColumn> columns,
                  std::span<const std::string> watched_keys, Objects& objects);
 
-// Takes the members with some keys out of objects, and leaves every other byte as it is.
+// Takes the members with some keys out of objects, and leaves every other byte as it is. A key
+// that ends in NUL stands for all that start as it does.
 class MemberRemover {
  public:
   explicit MemberRemover(std::span<const std::string> keys);

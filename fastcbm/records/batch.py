@@ -18,7 +18,7 @@ from fastcbm.records.labels import Target
 from fastcbm.records.packed import PackedTexts, Places, take_texts
 
 MAX_RECORD_BYTES = 64 << 20
-ANY_ENDING = "\0"  # A name that ends in this stands for all columns that start as it does.
+ANY_ENDING = "\0"  # A name that ends in this stands for all fields that start as it does.
 TOO_LONG = f"longer than the limit of {MAX_RECORD_BYTES >> 20} MB"
 NOT_UTF8 = "not UTF-8 text. Save the file as UTF-8, or name its `encoding`, such as cp1252"
 
