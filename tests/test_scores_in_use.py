@@ -250,6 +250,14 @@ def test_refreshing_drops_the_score_columns_that_json_took_from_a_table(command)
     assert old.keys() - json.loads(refreshed).keys() == {"predicted_score_a"}
 
 
+@pytest.mark.parametrize("kind", ["jsonl", "csv", "parquet"])
+def test_refreshing_keeps_a_text_that_is_named_like_a_score(command, kind):
+    source = save(f"in.{kind}", [{"predicted_score_why": "red", "predicted_label": "a"}])
+    flags = "--overwrite --text-field Predicted_score_why -o out.jsonl"
+    command(f"classify {source} -m colour.fcbm {flags}")
+    assert load("out.jsonl")[0]["predicted_score_why"] == "red"
+
+
 def test_refreshing_several_models_drops_their_old_fields_but_not_the_user_s_label(command):
     source = save("in.jsonl", [{"text": "red", "quality_label": "mine"}])
     models = "-m colour.fcbm -m quality.fcbm"

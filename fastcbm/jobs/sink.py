@@ -16,7 +16,7 @@ from fastcbm.jobs.job import Job
 from fastcbm.jobs.predictions import Answers, Predictions
 from fastcbm.jobs.tally import ModelTally, Tally
 from fastcbm.records.added import take_values
-from fastcbm.records.batch import Records, Request, Source, picked
+from fastcbm.records.batch import ANY_ENDING, Records, Request, Source, picked
 from fastcbm.records.fields import find
 from fastcbm.records.formats import named_format
 from fastcbm.records.output import checked_writer
@@ -89,6 +89,8 @@ class Sink:
         texts = [name for name in job.reading.text_fields if not name.isdecimal()]
 
         def is_text(name: str) -> bool:
+            if name.endswith(ANY_ENDING):
+                return any(text.strip().casefold().startswith(name[:-1]) for text in texts)
             return any(find(text, [name], nested=True) for text in texts)
 
         if refresh:

@@ -12,6 +12,7 @@ from fastcbm.branches.network.workspace import Workspace
 from fastcbm.text.batch import Floats
 
 _COMPARED_TOKENS = 20_000
+_LEAST_COMPARED_ROWS = 30  # Fewer would show more of their own change than of the network's.
 
 
 def with_held_out_learnt(space: Workspace, recipe: Recipe, best: Weights, epochs: int) -> Weights:
@@ -26,7 +27,10 @@ def with_held_out_learnt(space: Workspace, recipe: Recipe, best: Weights, epochs
     # That makes a network surer, and can shift its outputs. The rows that the pass left out show
     # by how much, since new texts change as they do.
     learnt, left_out = loop.result(), train[min(len(valid), len(train) // 2) :]
-    others = space.sample(left_out, _COMPARED_TOKENS)
+    if len(left_out) < _LEAST_COMPARED_ROWS:
+        return learnt
+    least = int(_LEAST_COMPARED_ROWS * space.lengths[left_out].mean())
+    others = space.sample(left_out, max(_COMPARED_TOKENS, least))
     before, after = (space.outputs(weights, others).values for weights in (best, learnt))
     spreads = [float(values.std(axis=0).mean()) for values in (before, after)]
     scale, centre = spreads[0] / spreads[1] if all(spreads) else 1, space.job.objective.centre
