@@ -29,7 +29,7 @@ LEAST_CASCADE_ROWS = 100
 MOST_LOST = 0.0015  # Of the validation score.
 _SHARES = np.linspace(0, 1, 101)
 _NEIGHBOURS, _KNOTS, _MOST_SCORES = 100, 17, 1 << 20
-_DEVIATIONS, _TAIL = 2.2, 0.014  # A normal distribution has this share beyond so many deviations.
+_DEVIATIONS, _TAIL = 1.7, 0.045  # A normal distribution has this share beyond so many deviations.
 # The stages' measured times, as shares of the whole model's. The last reuses the middle's work.
 _FIRST_COST, _MIDDLE_COST = 0.01, 0.3
 _LAST_COST = 1 - _MIDDLE_COST
