@@ -9,6 +9,7 @@ from fastcbm.branches.network.frozen import with_scaled_head
 from fastcbm.branches.network.loop import Loop
 from fastcbm.branches.network.recipes import Recipe
 from fastcbm.branches.network.workspace import Workspace
+from fastcbm.data.split import LEAST_TUNING_ROWS
 from fastcbm.text.batch import Floats
 
 _COMPARED_TOKENS = 20_000
@@ -27,7 +28,9 @@ def with_held_out_learnt(space: Workspace, recipe: Recipe, best: Weights, epochs
     # That makes a network surer, and can shift its outputs. The rows that the pass left out show
     # by how much, since new texts change as they do.
     learnt, left_out = loop.result(), train[min(len(valid), len(train) // 2) :]
-    if len(left_out) < _LEAST_COMPARED_ROWS:
+    # A few validation rows place a regression's mean, but give classes no calibration to keep.
+    is_rough = len(valid) < LEAST_TUNING_ROWS and space.job.objective.task != "regression"
+    if is_rough or len(left_out) < _LEAST_COMPARED_ROWS:
         return learnt
     least = int(_LEAST_COMPARED_ROWS * space.lengths[left_out].mean())
     others = space.sample(left_out, max(_COMPARED_TOKENS, least))
